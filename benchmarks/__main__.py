@@ -1,0 +1,23 @@
+"""Run gwmatch beside its peers: `python -m benchmarks [suite ...]`."""
+
+import argparse
+from pathlib import Path
+
+from . import lowrank, real, sampled
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (lowrank.lowrank, lowrank.tuned, lowrank.scaling, sampled.sampled, real.real)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--data", type=Path, help="the public data; see datasets/README.md")
+    parser.add_argument("--quick", action="store_true", help="small sizes and one seed")
+    parser.add_argument("--seed", type=int, default=100)
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no such suite: {unknown.pop()}")
+    for name in options.suites or SUITES:
+        SUITES[name](options)

@@ -1,0 +1,57 @@
+"""Runs each measurement in a fresh process, so that its peak memory is its own."""
+
+import multiprocessing
+import os
+import resource
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+
+class Measured(NamedTuple):
+    score: Any
+    seconds: float
+    megabytes: float  # the process's peak by the end of the timed call, imports included
+
+
+def peak_megabytes():
+    try:  # on Linux, getrusage would count the parent's peak too
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 1024
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def timed(call, score):
+    """Time a call that is already compiled, and score its result off the clock."""
+    warnings.simplefilter("ignore")
+    start = time.perf_counter()
+    result = call()
+    seconds, megabytes = time.perf_counter() - start, peak_megabytes()
+    return Measured(score(result), seconds, megabytes)
+
+
+def isolated(function, *args):
+    for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers' NumPy
+        os.environ.pop(setting, None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(title, *columns):
+    print(f"\n{title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def cost(measured):
+    return f"{measured.seconds:.3g} s, {measured.megabytes:,.0f} MB"
+
+
+def verdict(target, figure, met):
+    print(f"{'met' if met else 'MISSED':6} {target}: {figure}", flush=True)

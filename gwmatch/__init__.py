@@ -1,0 +1,60 @@
+"""Match graphs, meshes and point clouds with Gromov-Wasserstein transport.
+
+Names load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api.matching import match
+    from .api.solving import distance, solve
+    from .files.reading import read
+    from .results.coupling import Coupling
+    from .results.matching import Matching
+    from .results.solution import Solution, Stage
+    from .solvers.entropic import Entropic
+    from .solvers.frank_wolfe import FrankWolfe
+    from .solvers.mirror import LowRank
+    from .space import Space
+
+__version__ = "0.1.0"
+__all__ = [
+    "Coupling",
+    "Entropic",
+    "FrankWolfe",
+    "LowRank",
+    "Matching",
+    "Solution",
+    "Space",
+    "Stage",
+    "distance",
+    "match",
+    "read",
+    "solve",
+]
+
+_HOMES = {
+    "match": "api.matching",
+    "solve": "api.solving",
+    "distance": "api.solving",
+    "read": "files.reading",
+    "Space": "space",
+    "LowRank": "solvers.mirror",
+    "Entropic": "solvers.entropic",
+    "FrankWolfe": "solvers.frank_wolfe",
+    "Coupling": "results.coupling",
+    "Matching": "results.matching",
+    "Solution": "results.solution",
+    "Stage": "results.solution",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gwmatch' has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,103 @@
+"""The one place that chooses code by device. Tensors go in and come out; numba loads on use.
+
+`reference` defines the kernels that run on any device. The others are sequential: they run on
+the host, wherever their arguments live.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..matrices import Sparse, row_blocks, wide
+from . import reference
+
+CHUNK = 1 << 19  # entries in one thread's task: enough to pay for handing it over
+
+
+@cache
+def _compiled(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+def _on_host(kernel: Callable[..., Any], *args: Any) -> list[Tensor]:
+    device = args[0].device
+    arrays = (x.cpu().contiguous().numpy() if isinstance(x, Tensor) else x for x in args)
+    results = map(torch.from_numpy, kernel(*arrays))
+    return [x.to(device, wide(device) if x.is_floating_point() else None) for x in results]
+
+
+def _fusable(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
+
+
+def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
+    """The chunks are fixed, so results do not depend on the number of threads."""
+    chunks = row_blocks(n, width, CHUNK)
+    if len(chunks) == 1:
+        return [task(chunks[0])]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(task, chunks))
+
+
+def group_sums(
+    basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
+) -> tuple[Tensor, Tensor]:
+    if basis is None or not _fusable(basis):
+        return reference.group_sums(basis, weights, coldness, logits)
+    x, w, c, z = (t.contiguous().numpy() for t in (basis, weights, coldness, logits))
+    kernel = _compiled("softmax").group_sums
+    parts = _in_chunks(lambda s: kernel(x[s], w[s], c[s], z), len(w), len(z) * z.shape[2])
+    sums, overlap = parts[0] if len(parts) == 1 else map(sum, zip(*parts))
+    return torch.from_numpy(sums), torch.from_numpy(overlap)
+
+
+def factor(
+    basis: Tensor | None,
+    weights: Tensor,
+    coldness: Tensor,
+    logits: Tensor,
+    keep: Tensor,
+    refill: Tensor,
+) -> Tensor:
+    if basis is None or not _fusable(basis):
+        return reference.factor(basis, weights, coldness, logits, keep, refill)
+    q = weights.new_empty(len(weights), len(keep))
+    tensors = q, basis, weights, coldness, logits, keep, refill
+    out, x, w, c, *rest = (t.contiguous().numpy() for t in tensors)
+    kernel = _compiled("softmax").factor
+    _in_chunks(lambda s: kernel(x[s], w[s], c[s], *rest, out[s]), *q.shape)
+    return q
+
+
+def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
+    if not _fusable(x):
+        return reference.cell_sums(cell, count, weights, x)
+    return _on_host(_compiled("partition").cell_sums, cell, count, weights, x)[0].float()
+
+
+def split_cells(x: Tensor, weights: Tensor, count: int) -> list[Tensor]:
+    return _on_host(_compiled("partition").split_cells, x.float(), weights.float(), count)
+
+
+def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> list[Tensor]:
+    clouds = (t.float() for t in (x, a, y, b))
+    return _on_host(_compiled("partition").joint_orders, *clouds, luck.double())
+
+
+def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    exact = (t.cpu().double() for t in (cost, a, b))
+    rows, cols, mass = _on_host(_compiled("flow").network_simplex, *exact)
+    return [rows.to(a.device), cols.to(a.device), mass.to(a)]
+
+
+def sparse_assignment(cost: Sparse, forfeit: float) -> Tensor:
+    arguments = *cost.pattern.compressed, cost.values.cpu().double(), cost.shape[1], forfeit
+    return _on_host(_compiled("flow").sparse_assignment, *arguments)[0]

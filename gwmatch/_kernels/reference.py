@@ -1,0 +1,63 @@
+"""Kernels in plain torch: they run on any device, and define what a faster twin must return.
+
+A low-rank factor is `Q = weights * softmax(coldness * [basis, 1] @ logits)`, row by row.
+No basis means the identity, so the logits then have a row per point, and the constant row.
+"""
+
+import torch
+from torch import Tensor
+
+from ..matrices import row_blocks, wide
+
+LOG_FLOOR = -30.0  # logits are cut this far below their maximum, which keeps products normal
+
+
+def _shares(basis: Tensor | None, coldness: Tensor, logits: Tensor, rows: slice) -> Tensor:
+    """The softmax of some rows, transposed because long rows vectorise best."""
+    slopes, offsets = logits[..., :-1, :].mT, logits[..., -1, :, None]
+    z = offsets + (slopes[..., rows] if basis is None else slopes @ basis[rows].mT)
+    z = z.sub_(z.amax(-2, keepdim=True)).mul_(coldness[rows]).clamp_(min=LOG_FLOOR).exp_()
+    return z.div_(z.sum(-2, keepdim=True))
+
+
+def group_sums(
+    basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`[basis, 1]^T Q` and the overlap `Q^T diag(coldness / weights) Q`, for a batch of logits."""
+    batch, _, rank = logits.shape
+    sums = torch.zeros_like(logits, dtype=wide(logits.device))
+    overlap, logits = sums.new_zeros(batch, rank, rank), logits.to(weights.dtype)
+    for rows in row_blocks(len(weights), batch * rank):
+        share = _shares(basis, coldness, logits, rows)
+        q = share * weights[rows]
+        if basis is None:
+            sums[:, :-1][:, rows] = q.mT
+        else:
+            sums[:, :-1] += (q @ basis[rows]).mT
+        sums[:, -1] += q.sum(-1)
+        overlap += q @ share.mul_(coldness[rows]).mT
+    return sums, overlap
+
+
+def factor(
+    basis: Tensor | None,
+    weights: Tensor,
+    coldness: Tensor,
+    logits: Tensor,
+    keep: Tensor,
+    refill: Tensor,
+) -> Tensor:
+    """Q itself. Each group keeps a share of its mass, and `refill` deals out the rest."""
+    q, logits = weights.new_empty(len(weights), len(keep)), logits.to(weights.dtype)
+    for rows in row_blocks(*q.shape):
+        block = (_shares(basis, coldness, logits, rows) * weights[rows]).mT
+        q[rows] = torch.addr(block * keep, block @ (1 - keep), refill)
+    return q
+
+
+def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
+    """The weighted sum of the rows of x in each cell."""
+    sums = x.new_zeros((count, x.shape[1]), dtype=wide(x.device))
+    for rows in row_blocks(*x.shape):
+        sums.index_add_(0, cell[rows], (weights[rows, None] * x[rows]).to(sums))
+    return sums.to(x.dtype)

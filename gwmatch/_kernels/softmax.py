@@ -1,0 +1,151 @@
+"""The pass that dominates low-rank descent, fused for float32 on a CPU.
+
+Rows are taken a tile at a time and transposed, so every inner loop runs along the tile and
+vectorises whatever the rank. Small dimensions are padded to multiples of 4 for register reuse.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .reference import LOG_FLOOR
+
+TILE = 256
+f32 = np.float32
+fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@fast
+def _exp(x: float) -> float:
+    """For x in [LOG_FLOOR, 0], to 3e-7; numba's own does not vectorise."""
+    power = np.rint(x * f32(1.442695041))
+    t = x - power * f32(0.6931471806)
+    p = f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720))
+    p = f32(1) + t * (f32(1) + t * (f32(1 / 2) + t * (f32(1 / 6) + t * p)))
+    return p * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+
+
+@fast
+def _load(basis: NDArray, coldness: NDArray, start: int, x: NDArray, cold: NDArray) -> int:
+    count, dim = min(TILE, len(basis) - start), basis.shape[1]
+    for i in range(count):
+        cold[i], x[dim, i] = coldness[start + i], 1
+        for d in range(dim):
+            x[d, i] = basis[start + i, d]
+    return count
+
+
+@fast
+def _shares(x: NDArray, logits: NDArray, cold: NDArray, z: NDArray, total: NDArray) -> None:
+    """Leave `exp(cold * logits^T x - its maximum)` in z, and the sums in total."""
+    dim, rank = len(logits) - 1, logits.shape[1]
+    for i in range(TILE):
+        total[i] = -3e38
+    for k in range(rank):
+        row, offset = z[k], f32(logits[dim, k])
+        for i in range(TILE):
+            row[i] = offset
+        for d in range(0, dim, 4):
+            w0 = f32(logits[d, k])
+            w1 = f32(logits[d + 1, k] if d + 1 < dim else 0)
+            w2 = f32(logits[d + 2, k] if d + 2 < dim else 0)
+            w3 = f32(logits[d + 3, k] if d + 3 < dim else 0)
+            x0, x1, x2, x3 = x[d], x[d + 1], x[d + 2], x[d + 3]
+            for i in range(TILE):
+                row[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i]
+        for i in range(TILE):
+            total[i] = row[i] if row[i] > total[i] else total[i]
+    for k in range(rank):
+        row = z[k]
+        for i in range(TILE):
+            row[i] = _exp(max((row[i] - total[i]) * cold[i], f32(LOG_FLOOR)))
+    for i in range(TILE):
+        total[i] = 0
+    for k in range(rank):
+        row = z[k]
+        for i in range(TILE):
+            total[i] += row[i]
+
+
+@fast
+def _add_products(x: NDArray, y: NDArray, out: NDArray, lower: bool) -> None:
+    """`out += x @ y^T`; with `lower`, only the 4 x 4 blocks on and below the diagonal."""
+    for p in range(0, len(x), 4):
+        x0, x1, x2, x3 = x[p], x[p + 1], x[p + 2], x[p + 3]
+        for q in range(0, p + 4 if lower else len(y), 2):
+            y0, y1 = y[q], y[q + 1]
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
+            for i in range(TILE):
+                a0 += x0[i] * y0[i]
+                a1 += x1[i] * y0[i]
+                a2 += x2[i] * y0[i]
+                a3 += x3[i] * y0[i]
+                b0 += x0[i] * y1[i]
+                b1 += x1[i] * y1[i]
+                b2 += x2[i] * y1[i]
+                b3 += x3[i] * y1[i]
+            for k, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
+                out[p + k, q] += a
+                out[p + k, q + 1] += b
+
+
+@fast
+def group_sums(
+    basis: NDArray, weights: NDArray, coldness: NDArray, logits: NDArray
+) -> tuple[NDArray, NDArray]:
+    batch, dim, rank = logits.shape
+    x = np.zeros(((dim + 3) // 4 * 4, TILE), f32)
+    z = np.zeros(((rank + 3) // 4 * 4, TILE), f32)
+    scaled = np.zeros((len(x), TILE), f32)
+    total, cold, root = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
+    sums, overlap = np.zeros((batch, len(x), len(z))), np.zeros((batch, len(z), len(z)))
+    for start in range(0, len(basis), TILE):
+        count = _load(basis, coldness, start, x, cold)
+        # z will hold the memberships times root, so that z z^T is the overlap.
+        for i in range(TILE):
+            root[i] = np.sqrt(weights[start + i] * cold[i]) if i < count else 0
+            total[i] = root[i] / cold[i]
+        for d in range(dim):
+            for i in range(TILE):
+                scaled[d, i] = x[d, i] * total[i]
+        for b in range(batch):
+            _shares(x, logits[b], cold, z, total)
+            for i in range(TILE):
+                total[i] = root[i] / total[i]
+            for k in range(rank):
+                for i in range(TILE):
+                    z[k, i] *= total[i]
+            _add_products(scaled, z, sums[b], np.bool_(False))
+            _add_products(z, z, overlap[b], np.bool_(True))
+    for b in range(batch):
+        for k in range(rank):
+            for j in range(k):
+                overlap[b, j, k] = overlap[b, k, j]
+    return sums[:, :dim, :rank], overlap[:, :rank, :rank]
+
+
+@fast
+def factor(
+    basis: NDArray,
+    weights: NDArray,
+    coldness: NDArray,
+    logits: NDArray,
+    keep: NDArray,
+    refill: NDArray,
+    out: NDArray,
+) -> None:
+    dim, rank = logits.shape
+    x, z = np.zeros(((dim + 3) // 4 * 4, TILE), f32), np.zeros((rank, TILE), f32)
+    total, cold, freed = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
+    for start in range(0, len(basis), TILE):
+        count = _load(basis, coldness, start, x, cold)
+        _shares(x, logits, cold, z, total)
+        for i in range(TILE):
+            freed[i] = 0
+        for k in range(rank):
+            for i in range(TILE):
+                freed[i] += z[k, i] * (f32(1) - keep[k])
+        for i in range(count):
+            scale = weights[start + i] / total[i]
+            for k in range(rank):
+                out[start + i, k] = scale * (z[k, i] * keep[k] + freed[i] * refill[k])

@@ -1,0 +1,1 @@
+"""Users' inputs, checked and turned into metrics. Each kind of input has one file."""

@@ -1,0 +1,147 @@
+"""Graphs from networkx, torch-geometric, SciPy and edge lists."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from .geodesic import reduce_arcs
+
+
+class Edges(NamedTuple):
+    """Edges as an input lists them."""
+
+    labels: Sequence[Hashable]
+    tails: NDArray
+    heads: NDArray
+    values: NDArray | None
+    directed: bool | None  # None: undirected if each arc is listed both ways
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    edges: Edges
+    attribute: str | None  # where the values came from
+    meaning: str | None  # "length" or "strength"; None if they serve as either
+
+    def __len__(self) -> int:
+        return len(self.edges.labels)
+
+    def _arcs(self, values: NDArray, how: np.ufunc) -> csr_array:
+        return reduce_arcs(len(self), self.edges.tails, self.edges.heads, values, how)
+
+    @property
+    def _values(self) -> NDArray:
+        return np.ones(len(self.edges.tails)) if self.edges.values is None else self.edges.values
+
+    @cached_property
+    def directed(self) -> bool:
+        if self.edges.directed is not None:
+            return self.edges.directed
+        arcs = self._arcs(self._values, np.add)
+        return bool(arcs.nnz and abs(arcs - arcs.T).max() > 1e-6 * arcs.max())
+
+    @cached_property
+    def lengths(self) -> csr_array:
+        """Of parallel edges the shortest counts. A strength s is a length 1 / s."""
+        _, tails, heads, *_ = self.edges
+        values = self._values
+        if self.meaning == "strength":
+            tails, heads, values = tails[values > 0], heads[values > 0], 1 / values[values > 0]
+        return reduce_arcs(len(self), tails, heads, values, np.minimum, not self.directed)
+
+    @cached_property
+    def strengths(self) -> csr_array:
+        """Parallel edges add up. A length l is a strength 1 / (1 + l / the mean length)."""
+        values = self._values
+        if self.meaning == "length" and len(values):
+            values = 1 / (1 + values / (values.mean() or 1.0))
+        arcs = self._arcs(values, np.add)
+        return arcs if self.directed else arcs.maximum(arcs.T)
+
+    def describe(self, use: str) -> str:
+        if self.attribute is None:
+            return "unweighted"
+        return f"{self.attribute!r} as {self.meaning or use}"
+
+
+def as_graph(
+    graph: Any, name: str, weighted: bool, length: str | None, strength: str | None
+) -> Graph:
+    if length is not None and strength is not None:
+        raise ValueError("give length or strength, not both")
+    named = length if strength is None else strength
+    if named is not None and not weighted:
+        raise ValueError("weighted=False contradicts length and strength")
+    attribute = named or ("weight" if weighted else None)
+    if hasattr(graph, "is_multigraph"):
+        edges = _from_networkx(graph, attribute, name)
+    elif hasattr(graph, "edge_index"):
+        attribute = "edge_weight" if attribute == "weight" and "weight" not in graph else attribute
+        edges = _from_pyg(graph, attribute, name)
+    else:
+        edges = graph if isinstance(graph, Edges) else _from_adjacency(graph, name)
+        edges = edges if attribute == "weight" else edges._replace(values=None)
+    if not len(edges.labels):
+        raise ValueError(f"{name} is empty: the graph has no nodes")
+    if edges.values is None:
+        if named is not None:
+            raise ValueError(f"{name} has no edge attribute {named!r}")
+        return Graph(edges, None, None)
+    bad = ~(np.isfinite(edges.values) & (edges.values >= 0))
+    if bad.any():
+        e = bad.argmax()
+        value, ends = edges.values[e], (edges.labels[edges.tails[e]], edges.labels[edges.heads[e]])
+        what = "negative" if value < 0 else "NaN" if np.isnan(value) else "infinite"
+        raise ValueError(f"{name} has an edge whose {attribute} is {what}: {ends}")
+    meaning = None if named is None else "length" if strength is None else "strength"
+    return Graph(edges, attribute, meaning)
+
+
+def _from_networkx(graph: Any, attribute: str | None, name: str) -> Edges:
+    labels = list(graph)
+    index, listed = {label: i for i, label in enumerate(labels)}, list(graph.edges(data=True))
+    tails, heads = (np.array([index[edge[k]] for edge in listed], np.int64) for k in (0, 1))
+    values = None
+    if any(attribute in edge[2] for edge in listed):
+        try:
+            values = np.array([edge[2].get(attribute, 1) for edge in listed], float)
+            values = values.reshape(len(listed))
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} has an edge whose {attribute} is not a number") from None
+    return Edges(labels, tails, heads, values, graph.is_directed())
+
+
+def _from_pyg(data: Any, attribute: str | None, name: str) -> Edges:
+    if data.edge_index is None:
+        raise ValueError(f"{name} has no edge_index")
+    try:
+        data.validate()
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid graph: {error}") from None
+    tails, heads = data.edge_index.cpu().numpy().copy()
+    values = None
+    if attribute is not None and attribute in data:
+        values = data[attribute].detach().cpu().double().numpy().flatten()
+        if len(values) != len(tails):
+            raise ValueError(f"{name} must have one {attribute} for each edge")
+    return Edges(range(data.num_nodes), tails, heads, values, None)
+
+
+def _from_adjacency(matrix: Any, name: str) -> Edges:
+    from .arrays import as_tensor
+
+    if not hasattr(matrix, "tocoo"):
+        matrix = csr_array(as_tensor(matrix, name, 2).detach().cpu().numpy())
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be a square adjacency matrix, not shape {matrix.shape}")
+    coo = matrix.tocoo(copy=True)
+    coo.sum_duplicates()
+    coo.eliminate_zeros()
+    return Edges(range(coo.shape[0]), coo.row, coo.col, coo.data.astype(float), None)

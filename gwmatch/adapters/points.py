@@ -1,0 +1,128 @@
+"""Point clouds under a metric, and ready-made matrices of distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..factorize import Metric, close_gaps
+from ..matrices import Dense, Factored, Matrix, Sparse
+from .arrays import as_tensor, refuse
+
+SCIPY_METRICS = (
+    *("cosine", "correlation", "cityblock", "chebyshev", "canberra"),
+    *("braycurtis", "hamming", "jaccard", "jensenshannon"),
+)
+METRICS = ("euclidean", "sqeuclidean", "knn", *SCIPY_METRICS)
+
+
+def point_metric(points: Tensor, metric: str | Callable, neighbors: int | None = None) -> Metric:
+    if neighbors is not None and metric != "knn":
+        raise ValueError("neighbors applies only to metric='knn'")
+    if not callable(metric) and metric not in METRICS:
+        raise ValueError(f"metric must be a function or one of {METRICS}, not {metric!r}")
+    if metric == "knn":
+        return _along_neighbours(points, neighbors)
+    n, dim = points.shape
+
+    def first() -> int:
+        return int((points - points.mean(0)).square().sum(1).argmax())
+
+    if callable(metric) or metric in SCIPY_METRICS:
+        name = getattr(metric, "__name__", "custom") if callable(metric) else metric
+        return Metric(name, n, lambda index: _by_function(points, index, metric), first, n)
+    centred, squared = points - points.mean(0), metric == "sqeuclidean"
+
+    def rows(index: Tensor) -> Tensor:
+        # The fast formula cannot give small distances, which a whole, exact cost should have.
+        mode = "donot_use_mm_for_euclid_dist" if len(index) == n else "use_mm_for_euclid_dist"
+        distances = torch.cdist(centred[index], centred, compute_mode=mode)
+        return distances.square() if squared else distances
+
+    exact = (lambda: _squared_factors(centred)) if squared and dim < n else None
+    return Metric(metric, n, rows, first, n, exact=exact)
+
+
+def _squared_factors(x: Tensor) -> Factored:
+    """`|x - y|^2 = |x|^2 + |y|^2 - 2 x.y` in the basis (1, |x|^2, x), with the unit in the core."""
+    norms = torch.linalg.vector_norm(x, dim=1, keepdim=True)
+    unit = float(norms.detach().mean()) or 1.0
+    basis = torch.cat([torch.ones_like(norms), (norms / unit).square(), x / unit], 1)
+    core = -2 * torch.eye(basis.shape[1]).to(x)
+    core[:2, :2] = 1 - torch.eye(2).to(x)
+    return Factored(basis, basis, core * unit**2)
+
+
+def _by_function(points: Tensor, index: Tensor, metric: str | Callable) -> Tensor:
+    from scipy.spatial.distance import cdist
+
+    x, some = points.detach().cpu().numpy(), index.cpu().numpy()
+    found = metric(x[some], x) if callable(metric) else cdist(x[some], x, metric)
+    if np.shape(found) != (len(some), len(x)):
+        raise ValueError(
+            f"metric must map arrays of k and n points to (k, n) distances, not to "
+            f"shape {np.shape(found)}"
+        )
+    distances = torch.as_tensor(found).to(points)
+    undefined = ~distances.isfinite()
+    if undefined.any():
+        raise ValueError(f"metric is undefined for row {int(undefined.sum(0).argmax())}")
+    refuse(distances.mT < -1e-9, "metric", "a negative distance")
+    return distances.clamp(min=0)
+
+
+def _along_neighbours(points: Tensor, neighbors: int | None) -> Metric:
+    from scipy.spatial import KDTree
+
+    from .geodesic import reduce_arcs, shortest_paths
+
+    x, n = points.detach().cpu().numpy(), len(points)
+    if neighbors is None:
+        neighbors = min(max(n // 10, 5), 50)
+    if not isinstance(neighbors, Integral) or neighbors < 1:
+        raise ValueError(f"neighbors must be a positive whole number, not {neighbors!r}")
+    count = min(neighbors + 1, n)  # each point finds itself too
+    gaps, heads = KDTree(x).query(x, count, workers=torch.get_num_threads())
+    tails = np.repeat(np.arange(n), count)
+    lengths = reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
+    return shortest_paths(f"{count - 1}-nn geodesic", lengths, False, points.device)
+
+
+def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
+    """The entries as they are: dense, or SciPy sparse with zeros where nothing is stored."""
+    cost: Matrix
+    if hasattr(matrix, "tocoo"):
+        coo = matrix.tocoo()
+        rows, cols = (torch.tensor(x, dtype=torch.int64) for x in (coo.row, coo.col))
+        cost = Sparse.of(rows, cols, torch.tensor(coo.data.astype(float)), coo.shape)
+        if (bad := ~(cost.values.isfinite() & (cost.values >= 0))).any():
+            row = int(cost.rows[bad][0])
+            raise ValueError(f"{name} has a negative, infinite or NaN value in row {row}")
+    else:
+        values = as_tensor(matrix, name, 2, allow_inf=True)
+        # Formulas such as 1 - correlation leave rounding errors just below zero.
+        if values.min() < 0:
+            refuse(values < -1e-6 * values.nan_to_num(posinf=0).max(), name, "a negative distance")
+        cost = Dense(close_gaps(values))
+    (n, m), device = cost.shape, cost.values.device
+    if n != m or not n:
+        raise ValueError(f"{name} must be square and not empty, but has shape {(n, m)}")
+    probe = torch.rand(n, generator=torch.Generator().manual_seed(0)).to(cost.values) - 0.5
+    forth, back = cost.matvec(probe).detach(), cost.T.matvec(probe).detach()
+    symmetric = bool((forth - back).abs().max() <= 1e-6 * forth.abs().max())
+
+    def reader(side: Matrix) -> Callable[[Tensor], Tensor]:
+        return lambda index: (
+            Sparse.one_per_row(index, probe.new_ones(len(index)), n) @ side
+        ).dense()
+
+    def first() -> int:
+        return int(cost.marginals()[0].argmax())
+
+    cols = None if symmetric else reader(cost.T)
+    return Metric("given", n, reader(cost), first, n, cols, lambda: cost), device

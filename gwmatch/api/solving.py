@@ -1,0 +1,119 @@
+"""`solve` and `distance`: the spaces exactly as given, in their own units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..matrices import Factored, Matrix, wide
+from ..problem import Problem
+from ..results.solution import Solution
+from ..solvers.base import Solver
+from ..solvers.frank_wolfe import FrankWolfe
+from ..solvers.mirror import LowRank
+from ..solvers.search import thorough
+from ..space import Space
+from .inputs import EdgeOptions, as_spaces
+from .job import Job, compressed
+
+OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
+HARD = 2e-3  # softness of a refinement that is after the lowest loss
+
+
+def solve(
+    source: Any,
+    target: Any,
+    *,
+    solver: Solver | None = None,
+    init: Any = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Solution:
+    """Run one solver: by default FrankWolfe up to 400 x 400 points, and LowRank beyond.
+
+    `init` is a plan, or one or more of "principal_axes", "lower_bound", "kmeans" and "random";
+    by default all four are tried.
+    """
+    edges = EdgeOptions(weighted=True, length=None, strength=None)
+    job = Job(*as_spaces(source, target, edges), seed, device, dtype)
+    with job.running():
+        problem = job.prepare()
+        rescaled = problem.rescaled(job.dtype)
+        run = job.solve(rescaled, _default(problem) if solver is None else solver, init)
+        if isinstance(run.state, Factored):  # its solver has summed the loss in wide precision
+            loss = problem.unscale(rescaled, float(run.loss))
+        else:
+            loss = float(problem.loss(run.state.to(wide(job.device))))
+        return Solution(*job.report(run.state, loss, rescaled.weights))
+
+
+def _default(problem: Problem) -> Solver:
+    return FrankWolfe() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
+
+
+def distance(
+    source: Any,
+    target: Any,
+    *,
+    normalize: bool = False,
+    solver: Solver | None = None,
+    weighted: bool = True,
+    length: str | None = None,
+    strength: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """The root of the loss of the best plan found: an upper bound on the GW distance.
+
+    Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
+    `normalize` first scales each to a root mean square of 1. The result is a float, or a tensor
+    if an input requires grad; its gradient is taken at the fixed plan.
+    """
+    spaces = as_spaces(
+        source, target, EdgeOptions(weighted=weighted, length=length, strength=strength)
+    )
+    job = Job(*spaces, seed, device, dtype)
+    with job.running():
+        problem = job.problem()
+        if (len(problem.x), problem.x.mean_square) > (len(problem.y), problem.y.mean_square):
+            job = Job(spaces[1], spaces[0], seed, device, dtype)  # one value for both orders
+        plan = _best_plan(job, solver).to(wide(job.device))
+    wants_grad = torch.is_grad_enabled() and any(space.differentiable for space in spaces)
+    with job.running(), torch.set_grad_enabled(wants_grad):
+        problem = job.problem()
+        if wants_grad:
+            _require_gradient(job.spaces)
+        loss = problem.loss(plan, normalize)
+        if not wants_grad:
+            return float(loss) ** 0.5
+        return _root(loss).to(job.result_dtype)
+
+
+def _best_plan(job: Job, solver: Solver | None) -> Matrix:
+    if solver is not None:
+        return job.solve(job.prepare().rescaled(job.dtype), solver, None).state
+    problem = job.prepare((compressed(job.spaces[0]), compressed(job.spaces[1])))
+    solver = _default(problem)
+    if isinstance(solver, FrankWolfe):
+        return job.solve(problem.rescaled(wide(job.device)), solver, None).state
+    plan = job.solve(problem.rescaled(job.dtype), solver, None, thorough(keep=2)).state
+    return job.refine(problem, plan, HARD)
+
+
+def _require_gradient(spaces: tuple[Space, Space]) -> None:
+    for space in spaces:
+        probe = space.cost.at(*[torch.zeros(1, dtype=torch.int64, device=space.weights.device)] * 2)
+        if space.differentiable and not probe.requires_grad:
+            raise ValueError(
+                f"no gradient flows through the cost of {space}; detach the input, or use an exact"
+                " cost: metric='sqeuclidean', or Space.from_matrix"
+            )
+
+
+def _root(loss: Tensor) -> Tensor:
+    """With a gradient of 0, not infinity, at 0."""
+    return torch.where(loss > 0, loss, 1).sqrt() * (loss > 0)

@@ -1,0 +1,1 @@
+"""Reading inputs from files, and writing results to them."""

@@ -1,0 +1,183 @@
+"""Text tables as people save them: points, edge lists and distance matrices."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..adapters.graph import Edges
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
+WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # only spellings that survive a trip through int
+ENDS = re.compile(r"(source|target|from|to|src|dst|head|tail|node|gene|protein|id)[ _]?(node)?"
+                  r"[ _]?(id)?[ _]?[12ab]?|[uvij]", re.I)  # fmt: skip
+IDS = re.compile(r"|id|index|name|label|unnamed: 0|.*[ _]id", re.I)
+TITLE_LINES = 10
+
+
+class Table(NamedTuple):
+    rows: list[list[str]]
+    lines: list[int]  # each row's line in the file
+    header: list[str] | None
+
+    def fail(self, row: int, problem: str) -> ValueError:
+        return ValueError(f"line {self.lines[row]} {problem}")
+
+
+def is_number(cell: str) -> bool:
+    return NUMBER.fullmatch(cell) is not None
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        lines = [line.strip().replace("\t", " ") for line in lines]
+    rows = []
+    for line in lines:
+        quoted = '"' in line
+        row = (
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            if quoted
+            else line.split(None if separator == " " else separator)
+        )
+        row = row if separator == " " else [cell.strip() for cell in row]
+        while row and not row[-1]:
+            row.pop()
+        rows.append(row)
+    return rows
+
+
+def _separator(sample: list[str]) -> str:
+    """The first that nearly every line has. Commas come late, as they may be decimal."""
+    for separator in "\t;|":
+        if sum(separator in line.strip() for line in sample) > len(sample) / 2:
+            return separator
+    by_comma, by_space = ([cell for row in _split(sample, s) for cell in row] for s in ", ")
+    numbers = [sum(map(is_number, cells)) / len(cells) for cells in (by_comma, by_space)]
+    commas = sum("," in line for line in sample) > len(sample) / 2
+    return "," if commas and numbers[0] >= numbers[1] else " "
+
+
+def parse(text: str) -> Table:
+    """Rows of one width, without blank lines, comments, titles and the header."""
+    numbered = [
+        (number, line)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip(' \t,;|"') and not line.lstrip().startswith(("#", "%", "//"))
+    ]
+    if not numbered:
+        raise ValueError("it is empty")
+    numbers, lines = (list(column) for column in zip(*numbered))
+    rows = _split(lines, _separator(lines[:25] + lines[-25:]))
+    widths = Counter(len(row) for row in rows[::-1])
+    width = widths.most_common(1)[0][0]
+    body = [row for row in rows[-50:] if len(row) == width]
+    numeric = [sum(is_number(row[k]) for row in body[-25:]) / len(body[-25:]) for k in range(width)]
+    numeric_columns = [k for k, share in enumerate(numeric) if share >= 0.5]
+
+    def is_data(row: list[str]) -> bool:
+        if len(row) > 1 and ENDS.fullmatch(row[0]) and ENDS.fullmatch(row[1]):
+            return len(row[0]) == 1 and not numeric_columns  # u and v may be real nodes
+        if not numeric_columns:
+            return len(row) == width
+        found = sum(is_number(row[k]) for k in numeric_columns if k < len(row))
+        return len(row) >= min(width, 2) and found >= len(numeric_columns) / 2
+
+    first = next((k for k, row in enumerate(rows[:TITLE_LINES]) if is_data(row)), None)
+    if first is None:
+        raise ValueError("it has no rows of data")
+    header = rows[first - 1] if first and len(rows[first - 1]) in (width - 1, width) else None
+    header = header and [""] * (width - len(header)) + header  # R names no id column
+    table = Table(rows[first:], numbers[first:], header)
+    if len(widths) > 1:
+        for k, row in enumerate(table.rows):
+            if len(row) != width:
+                raise table.fail(k, f"has {len(row)} values where most lines have {width}")
+    return table
+
+
+def numbers(table: Table, columns: slice) -> NDArray:
+    cells = [row[columns] for row in table.rows]
+    try:
+        values = np.array(cells, float)
+    except ValueError:
+        for k, row in enumerate(cells):
+            for cell in row:
+                if not is_number(cell):
+                    raise table.fail(k, f"has {cell!r} where a number should be") from None
+        _refuse_thousands(table, cells)
+        values = np.array([[cell.replace(",", ".") for cell in row] for row in cells], float)
+    if np.isnan(values).any():
+        raise table.fail(int(np.isnan(values).any(1).argmax()), "has NaN")
+    return values
+
+
+def _refuse_thousands(table: Table, cells: list[list[str]]) -> None:
+    commas = [(k, cell) for k, row in enumerate(cells) for cell in row if "," in cell]
+    if all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
+        k, cell = commas[0]
+        raise table.fail(k, f"has {cell!r}, a decimal or a thousands comma; save it without")
+
+
+def as_labels(cells: list[str]) -> Sequence[Hashable]:
+    return [int(cell) for cell in cells] if all(map(WHOLE.fullmatch, cells)) else cells
+
+
+def to_array(table: Table) -> tuple[NDArray, Sequence[Hashable] | None]:
+    """The numbers, and the ids if the first column holds them."""
+    rows, header = table.rows, table.header
+    width = len(rows[0])
+    if header is None and width > 1 and rows[0] in (_count(width), ["", *_count(width - 1)]):
+        if rows[0][0] and all(WHOLE.fullmatch(cell) for row in rows[:50] for cell in row):
+            raise table.fail(0, "could be a header or a point; give the columns names")
+        table = Table(rows[1:], table.lines[1:], rows[0])  # pandas numbers its columns
+        rows, header = table.rows, table.header
+    first = [row[0] for row in rows]
+    counts = len(rows) > 3 and first in (_count(len(rows)), _count(len(rows) + 1)[1:])
+    named = header is not None and IDS.fullmatch(header[0]) is not None
+    if width > 1 and (named or sum(map(is_number, first)) < len(first) / 2):
+        if repeated := [label for label, count in Counter(first).items() if count > 1]:
+            raise ValueError(f"the id {repeated[0]!r} is on several lines")
+        return numbers(table, slice(1, None)), as_labels(first)
+    if width > 1 and counts and header is None:
+        raise ValueError("its first column could be ids or a coordinate; add a header (id, x, y)")
+    return numbers(table, slice(None)), None
+
+
+def _count(n: int) -> list[str]:
+    return [str(k) for k in range(n)]
+
+
+def to_edges(table: Table, directed: bool) -> Edges:
+    """Nodes are numbered in order of appearance; a third column holds weights."""
+    width = len(table.rows[0])
+    names = [cell.lower() for cell in table.header or []]
+    if width < 2 or (width > 3 and "weight" not in names):
+        raise ValueError(f"an edge list has 2 or 3 columns, or one named weight, not {width}")
+    index: dict[str, int] = {}
+    ends = np.array([index.setdefault(cell, len(index)) for row in table.rows for cell in row[:2]])
+    if "" in index:
+        raise table.fail(int((ends == index[""]).argmax()) // 2, "lacks a node")
+    column = names.index("weight") if "weight" in names else 2
+    values = numbers(table, slice(column, column + 1))[:, 0] if width > 2 else None
+    return Edges(as_labels(list(index)), ends[::2], ends[1::2], values, directed)
+
+
+def guess_kind(table: Table) -> str:
+    """ "edges" or "points"; a table that could be either is refused."""
+    rows, header = table.rows[:1000], table.header
+    if len(rows[0]) < 2:
+        return "points"
+    if header and ENDS.fullmatch(header[0]) and ENDS.fullmatch(header[1]):
+        return "edges"
+    if sum(is_number(row[1]) for row in rows) < len(rows) / 2:
+        return "edges"
+    whole = all(cell.isdigit() for row in rows for cell in row[:2])
+    if whole and len(rows[0]) <= 3 and not (header and header[0].lower() in ("x", "id", "")):
+        raise ValueError("it could be edges or points; say which with --as (kind= in gw.read)")
+    return "points"

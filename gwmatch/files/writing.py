@@ -1,0 +1,42 @@
+"""Writes that either finish or leave the old file as it was."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def check_output(
+    path: str | os.PathLike, suffixes: Sequence[str], inputs: Sequence[str] = ()
+) -> None:
+    """Refuse a path that could not, or should not, be written."""
+    path = Path(path)
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise ValueError(f"cannot write {path}: {path.parent} is not a writable folder")
+    if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs):
+        raise ValueError(f"cannot write {path}: it is one of the inputs")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike) -> Iterator[Path]:
+    """A temporary path that takes the place of `path` if the block succeeds."""
+    path = Path(path).resolve()
+    with TemporaryDirectory(dir=path.parent, prefix=".gwmatch-") as folder:
+        temporary = Path(folder, path.name)
+        yield temporary
+        if path.exists():
+            temporary.chmod(path.stat().st_mode)
+        temporary.replace(path)
+
+
+def spreadsheet_text(label: Hashable) -> Hashable:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    risky = isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{label}" if risky else label

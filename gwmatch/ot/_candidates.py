@@ -1,0 +1,86 @@
+"""Transport on a factored cost without its n x m entries: where a sharp plan can lie."""
+
+from __future__ import annotations
+
+import torch
+from torch import Generator, Tensor
+
+from .. import _kernels
+from ..matrices import BLOCK, Factored, Sparse, gram, merge, row_blocks
+from ._exact import monotone
+
+SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
+BRUTE_FORCE = 20_000**2  # in many dimensions, fewer pairs than this are all compared
+NEIGHBOURS = 5
+TREES = 2
+
+
+def embed(cost: Factored, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Clouds with `|x_i - y_j|^2 = cost_ij` up to row and column constants, widest axis first.
+
+    Both get the same covariance, so a point's nearest neighbour is its partner wherever the
+    optimal map is linear in the factors.
+    """
+    means, frames, roots = [], [], []
+    for factor, w in ((cost.left, a), (cost.right, b)):
+        mean, second = gram(w[:, None], factor), gram(factor, factor, w)
+        size = second.diagonal().sqrt().clamp(min=1e-30)
+        values, vectors = torch.linalg.eigh((second - mean.mT @ mean) / size / size[:, None])
+        real = values > 100 * torch.finfo(factor.dtype).eps
+        values, vectors = values[real].sqrt(), vectors[:, real]
+        means.append(mean)
+        frames.append(vectors / values / size[:, None])
+        roots.append(vectors * values * size[:, None])
+    u, strength, vh = torch.linalg.svd(roots[0].mT @ cost.fold(roots[1]), full_matrices=False)
+    x, y = (
+        torch.addmm((-mean @ frame).to(factor), factor, frame.to(factor))
+        for factor, mean, frame in (
+            (cost.left, means[0], frames[0] @ u * (strength / 2).sqrt()),
+            (cost.right, means[1], frames[1] @ vh.mT * -(strength / 2).sqrt()),
+        )
+    )
+    return (x, y) if len(strength) else (a.new_zeros(len(a), 1), b.new_zeros(len(b), 1))
+
+
+def orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> list[Tensor]:
+    """Orders of two clouds along which the monotone plan is a fair guess at the optimal one."""
+    luck = torch.rand(len(x), generator=rng)
+    return _kernels.joint_orders(x[:, :SEARCH_AXES], a, y[:, :SEARCH_AXES], b, luck)
+
+
+def nearest(x: Tensor, y: Tensor, count: int) -> Tensor:
+    """For each row of x, the positions of its `count` nearest rows of y, or nearly so."""
+    count = min(count, len(y))
+    if x.shape[1] > SEARCH_AXES and len(x) * len(y) <= BRUTE_FORCE:
+        x, y = x.float(), y.float()
+        norms, blocks = y.square().sum(1), row_blocks(len(x), len(y), 4 * BLOCK)
+        scores = (torch.addmm(norms, x[s], y.mT, alpha=-2) for s in blocks)
+        return torch.cat([score.topk(count, largest=False).indices for score in scores])
+    from scipy.spatial import KDTree
+
+    tree = KDTree(y.cpu().numpy(), balanced_tree=False, compact_nodes=False)
+    found = tree.query(x.cpu().numpy(), count, eps=0.5, workers=torch.get_num_threads())[1]
+    return torch.as_tensor(found, device=x.device).reshape(len(x), count)
+
+
+def neighbours(x: Tensor, y: Tensor, count: int, visit: Tensor | None = None) -> Sparse:
+    """Ones where `nearest` points. Visiting nearby rows in turn keeps the search in cache."""
+    visit = torch.arange(len(x), device=x.device) if visit is None else visit
+    cols = nearest(x[visit], y, count)
+    rows = visit.repeat_interleave(cols.shape[1])
+    return Sparse.of(rows, cols.flatten(), x.new_ones(len(rows)), (len(x), len(y)))
+
+
+def squared_gaps(x: Tensor, y: Tensor, support: Sparse) -> Sparse:
+    gaps = (
+        x.index_select(0, support.rows[s]) - y.index_select(0, support.cols[s])
+        for s in row_blocks(len(support.rows), x.shape[1])
+    )
+    return support.like(torch.cat([gap.square_().sum(1) for gap in gaps]))
+
+
+def candidates(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
+    """Squared distances to near neighbours, and along a few whole plans to make them feasible."""
+    trees = [orders(x, a, y, b, rng) for _ in range(TREES)]
+    near = neighbours(x[:, :SEARCH_AXES], y[:, :SEARCH_AXES], NEIGHBOURS, trees[0][0])
+    return squared_gaps(x, y, merge([near, *(monotone(a, b, *tree) for tree in trees)]))

@@ -1,0 +1,62 @@
+"""Unregularised transport, and exact marginals for plans that only nearly have them."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import _kernels
+from ..matrices import Dense, Matrix, Sparse, merge, wide
+
+
+def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
+    """An optimal vertex of the transport polytope."""
+    shape = len(a), len(b)
+    cost = cost - cost.amin(1, keepdim=True)
+    cost -= cost.amin(0)
+    if len(a) == len(b) and (a == a[0]).all() and (b == b[0]).all():
+        from scipy.optimize import linear_sum_assignment
+
+        cols = linear_sum_assignment(cost.cpu().numpy())[1]
+        return Sparse.one_per_row(torch.as_tensor(cols, device=a.device), a, len(b))
+    rows, cols, mass = _kernels.network_simplex(cost / (float(cost.max()) or 1.0), a, b)
+    return Sparse.of(rows, cols, mass, shape)
+
+
+def monotone(a: Tensor, b: Tensor, rows: Tensor, cols: Tensor) -> Sparse:
+    """The plan that pairs equal cumulative masses, with the points in the given orders."""
+    ends_a, ends_b = (
+        a[rows].cumsum(0, dtype=wide(a.device)),
+        b[cols].cumsum(0, dtype=wide(a.device)),
+    )
+    ends = torch.cat([ends_a, ends_b]).sort().values
+    mass = ends.diff(prepend=ends.new_zeros(1))
+    ends, mass = ends[mass > 0], mass[mass > 0]
+    i = torch.searchsorted(ends_a, ends).clamp_(max=len(a) - 1)
+    j = torch.searchsorted(ends_b, ends).clamp_(max=len(b) - 1)
+    return Sparse.of(rows[i], cols[j], mass.to(a.dtype), (len(a), len(b)))
+
+
+def make_feasible(
+    plan: Dense | Sparse, a: Tensor, b: Tensor, orders: list[Tensor] | None = None
+) -> Dense | Sparse:
+    """Shrink what is over-full, then place what is missing (Altschuler, Weed, Rigollet 2017).
+
+    A sparse plan stays sparse: its missing mass is paired along `orders`, or by position.
+    """
+    plan = plan.like(plan.values * plan.by_row((a / plan.marginals()[0]).clamp(max=1)))
+    plan = plan.like(plan.values * plan.by_col((b / plan.marginals()[1]).clamp(max=1)))
+    p, q = plan.marginals()
+    short_a, short_b = (a - p).clamp(min=0), (b - q).clamp(min=0)
+    if isinstance(plan, Dense):
+        total = short_a.sum(-1, keepdim=True).clamp(min=torch.finfo(a.dtype).tiny)
+        return Dense(plan.values.addcmul_(plan.by_row(short_a / total), plan.by_col(short_b)))
+    orders = orders or [torch.arange(n, device=a.device) for n in plan.shape]
+    # Rounding dust would only add entries.
+    short_a, short_b = short_a * (short_a > 1e-6 * a), short_b * (short_b > 1e-6 * b)
+    return merge([plan, monotone(short_a, short_b, *orders)])
+
+
+def marginal_error(plan: Matrix, a: Tensor, b: Tensor) -> float:
+    """The larger L1 error of the two marginals."""
+    return max(float((got - due).abs().sum()) for got, due in zip(plan.marginals(), (a, b)))

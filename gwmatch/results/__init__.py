@@ -1,0 +1,1 @@
+"""What the public calls return, in the user's own labels, order and array type."""

@@ -1,0 +1,101 @@
+"""A transport plan as the user sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..matrices import Factored, Matrix, Sparse
+
+
+def like(result: Tensor, given: Any) -> Any:
+    """A tensor for a tensor, an array for anything else."""
+    if not isinstance(given, Tensor):
+        return result.cpu().numpy()
+    return result.to(given.device, given.dtype if given.is_floating_point() else None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coupling:
+    """An n x m plan, held dense, sparse or as `q @ diag(1 / g) @ r.T`.
+
+    It gives arrays if the inputs were arrays, and tensors if they were tensors.
+    """
+
+    matrix: Matrix
+    tensors: bool = False
+
+    def export(self, values: Tensor) -> Any:
+        return values if self.tensors else values.cpu().numpy()
+
+    def __repr__(self) -> str:
+        return f"Coupling({self.shape[0]:,} x {self.shape[1]:,}, {self.form})"
+
+    @property
+    def form(self) -> str:
+        return type(self.matrix).__name__.lower()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def T(self) -> Coupling:
+        return Coupling(self.matrix.T, self.tensors)
+
+    def __matmul__(self, values: Any) -> Any:
+        """The product with an array of m rows, in that array's precision."""
+        return like(self.times(values), values)
+
+    def times(self, values: Any) -> Tensor:
+        x = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, float))
+        if x.shape[:1] != self.shape[1:]:
+            raise ValueError(f"values must have {self.shape[1]} rows, not shape {tuple(x.shape)}")
+        dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+        product = self.matrix.to(dtype, x.device) @ x.reshape(len(x), -1).to(dtype)
+        return product.reshape(-1, *x.shape[1:])
+
+    def dense(self) -> Any:
+        return self.export(self.matrix.dense().clone())
+
+    def sparse(self) -> Any:
+        """A SciPy CSR array. A factored plan has no zeros, so refine it instead."""
+        from scipy.sparse import csr_array
+
+        plan = self.matrix.to(self.matrix.dtype, torch.device("cpu"))
+        if isinstance(plan, Factored):
+            raise ValueError("a factored plan is not sparse: use gw.match with refine=True")
+        if not isinstance(plan, Sparse):
+            return csr_array(plan.dense().numpy())
+        return csr_array((plan.values.numpy(), (plan.rows.numpy(), plan.cols.numpy())), self.shape)
+
+    def marginals(self) -> tuple[Any, Any]:
+        p, q = self.matrix.marginals()
+        return self.export(p), self.export(q)
+
+    @property
+    def _factors(self) -> Factored:
+        if not isinstance(self.matrix, Factored):
+            raise AttributeError(f"only a LowRank plan has q, r and g; this one is {self.form}")
+        return self.matrix
+
+    @property
+    def q(self) -> Any:
+        """(n, rank): the mass that each source point puts in each group."""
+        return self.export(self._factors.left)
+
+    @property
+    def r(self) -> Any:
+        """(m, rank): the same for the target."""
+        return self.export(self._factors.right)
+
+    @property
+    def g(self) -> Any:
+        """(rank,): each group's mass."""
+        core = self._factors.core
+        assert core is not None
+        return self.export(1 / core.diagonal())

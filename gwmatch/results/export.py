@@ -1,0 +1,94 @@
+"""A matching as one graph, for networkx and torch-geometric."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..space import Space
+
+
+class Pairs(NamedTuple):
+    rows: Tensor
+    cols: Tensor
+    mass: Tensor
+    confidence: Tensor
+
+
+def own_edges(space: Space) -> tuple[NDArray, NDArray | None, bool]:
+    """An input's arcs as (2, e), both ways if undirected; their weights; whether directed."""
+    from ..adapters.geodesic import reduce_arcs
+
+    if space.graph is not None:
+        _, tails, heads, values, _ = space.graph.edges
+        directed, weighted = space.graph.directed, values is not None
+        how = np.minimum if space.graph.meaning == "length" else np.add
+        arcs = reduce_arcs(len(space), tails, heads, values if weighted else tails * 0 + 1, how)
+        if not directed:
+            coo = arcs.tocoo()
+            arcs = reduce_arcs(len(space), coo.row, coo.col, coo.data, np.maximum, True)
+    elif space.surface is not None:
+        tails, heads = space.surface.faces.ravel(), np.roll(space.surface.faces, 1, axis=1).ravel()
+        arcs = reduce_arcs(len(space), tails, heads, np.ones(len(tails)), np.maximum, True)
+        directed = weighted = False
+    else:
+        return np.zeros((2, 0), np.int64), None, False
+    coo = arcs.tocoo()
+    return np.stack([coo.row, coo.col]).astype(np.int64), coo.data if weighted else None, directed
+
+
+def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
+    import networkx as nx
+
+    spaces = {"source": source, "target": target}
+    edges = {side: own_edges(space) for side, space in spaces.items()}
+    nodes = {side: [(side, label) for label in space.labels] for side, space in spaces.items()}
+    graph = nx.DiGraph() if any(directed for _, _, directed in edges.values()) else nx.Graph()
+    for side, (ends, weights, _) in edges.items():
+        names, points = nodes[side], spaces[side].points
+        graph.add_nodes_from(names, side=side)
+        if points is not None:
+            nx.set_node_attributes(graph, dict(zip(names, map(tuple, points.tolist()))), "pos")
+        arcs = ((names[u], names[v]) for u, v in ends.T.tolist())
+        if weights is None:
+            graph.add_edges_from(arcs, kind=side)
+        else:
+            graph.add_weighted_edges_from(
+                ((*e, w) for e, w in zip(arcs, weights.tolist())), kind=side
+            )
+    graph.add_edges_from(
+        (
+            nodes["source"][i],
+            nodes["target"][j],
+            {"kind": "match", "mass": mass, "confidence": sure},
+        )
+        for i, j, mass, sure in zip(*(column.tolist() for column in pairs))
+    )
+    return graph
+
+
+def to_pyg(source: Space, target: Space, pairs: Pairs) -> Any:
+    try:
+        from torch_geometric.data import HeteroData
+    except ImportError:
+        raise ImportError("to_pyg needs the package torch-geometric") from None
+
+    data = HeteroData()
+    for side, space in (("source", source), ("target", target)):
+        data[side].num_nodes = len(space)
+        if space.points is not None:
+            data[side].pos = space.points.detach().to(pairs.mass.dtype, copy=True)
+        if not isinstance(space.labels, range):
+            data[side].label = list(space.labels)
+        ends, weights, _ = own_edges(space)
+        data[side, "edge", side].edge_index = torch.from_numpy(ends)
+        if weights is not None:
+            data[side, "edge", side].edge_weight = torch.from_numpy(weights).to(pairs.mass.dtype)
+    match = data["source", "match", "target"]
+    match.edge_index = torch.stack([pairs.rows, pairs.cols])
+    match.mass, match.confidence = pairs.mass, pairs.confidence
+    return data.to(pairs.rows.device)

@@ -1,0 +1,94 @@
+"""A plan together with the point map that it supports."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, TextIO
+
+import torch
+
+from ..files.writing import check_output, replacing, spreadsheet_text
+from ..space import Space
+from . import export
+from .coupling import Coupling, like
+from .solution import Solution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Matching(Solution):
+    source: Space
+    target: Space
+    indices: Any  # for each source point, its target's position; -1 if unmatched
+    confidence: Any  # for each source point, the share of its mass that goes to that target
+
+    def __repr__(self) -> str:
+        matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
+        return (
+            f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, "
+            f"mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
+            f"{self.status}, {seconds:.2f} s)"
+        )
+
+    @cached_property
+    def mapping(self) -> dict[Hashable, Hashable]:
+        """From source labels to target labels, for matched points."""
+        pairs = zip(self.source.labels, self.indices.tolist())
+        return {label: self.target.labels[j] for label, j in pairs if j >= 0}
+
+    def pull(self, values: Any) -> Any:
+        """Average values on the target into one row per source point; NaN where it has no mass."""
+        return _average(self.coupling, values)
+
+    def push(self, values: Any) -> Any:
+        """The same from the source to the target."""
+        return _average(self.coupling.T, values)
+
+    def to_networkx(self) -> Any:
+        """Nodes `("source", label)` and `("target", label)`, with the inputs' and match edges."""
+        return export.to_networkx(self.source, self.target, self._pairs())
+
+    def to_pyg(self) -> Any:
+        """A HeteroData with node types "source" and "target", and edge types "edge", "match"."""
+        return export.to_pyg(self.source, self.target, self._pairs())
+
+    def _pairs(self) -> export.Pairs:
+        indices = torch.as_tensor(self.indices)
+        rows = (indices >= 0).nonzero()[:, 0]
+        plan = self.coupling.matrix
+        mass = plan.to(plan.dtype, rows.device).at(rows, indices[rows])
+        return export.Pairs(rows, indices[rows], mass, torch.as_tensor(self.confidence)[rows])
+
+    def plot(self, path: str | PathLike | None = None) -> Any:
+        """A matplotlib figure of both sides, with partners in one colour; saved if given a path."""
+        from .plot import draw
+
+        figure = draw(self.source, self.target, torch.as_tensor(self.indices).cpu().numpy())
+        if path is not None:
+            with replacing(path) as temporary:
+                figure.savefig(temporary)
+        return figure
+
+    def save(self, path: str | PathLike | TextIO) -> None:
+        """Write `source,target,confidence` as CSV; an unmatched point's target is empty."""
+        if isinstance(path, str | PathLike):
+            check_output(path, [".csv"])
+            with replacing(path) as new, new.open("w", newline="", encoding="utf-8") as stream:
+                return self.save(stream)
+        writer, targets = csv.writer(path, lineterminator="\n"), self.target.labels
+        writer.writerow(["source", "target", "confidence"])
+        writer.writerows(
+            (spreadsheet_text(label), spreadsheet_text(targets[j]) if j >= 0 else "", f"{sure:.4g}")
+            for label, j, sure in zip(
+                self.source.labels, self.indices.tolist(), self.confidence.tolist()
+            )
+        )
+
+
+def _average(plan: Coupling, values: Any) -> Any:
+    total = plan.times(values)
+    mass = plan.times(total.new_ones(plan.shape[1]))
+    return like(total / mass.reshape(-1, *[1] * (total.ndim - 1)), values)

@@ -1,0 +1,49 @@
+"""The result of a solve, and the record of how it was reached."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._iterate import Status
+from .coupling import Coupling
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # "costs", "init", "solve" or "refine"
+    method: str
+    seconds: float
+    status: Status | None = None
+    history: tuple[float, ...] = ()  # its loss at each step, on its own rescaled costs
+
+    def __repr__(self) -> str:
+        steps = f", {self.status} in {len(self.history) - 1} steps" if self.status else ""
+        return f"{self.name}: {self.method} ({self.seconds:.3f} s{steps})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    coupling: Coupling
+    loss: float  # the sum of (A_ik - B_jl)^2 P_ij P_kl, on the costs that the spaces hold
+    marginal_error: float  # the larger L1 error of the plan's two marginals
+    stages: tuple[Stage, ...]
+
+    @property
+    def _last_solver(self) -> Stage:
+        return next(stage for stage in reversed(self.stages) if stage.status)
+
+    @property
+    def status(self) -> Status | None:
+        """Why the last solver stopped: "converged" or "max_iter"."""
+        return self._last_solver.status
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def n_iter(self) -> int:
+        return len(self._last_solver.history) - 1
+
+    def __repr__(self) -> str:
+        return f"Solution({self.coupling}, loss {self.loss:.6g}, {self.status})"

@@ -1,0 +1,86 @@
+"""From a plan that knows the arrangement to a sparse plan between single points."""
+
+from __future__ import annotations
+
+import torch
+from torch import Generator, Tensor
+
+from .. import _kernels
+from .._iterate import Run, iterate
+from ..matrices import Dense, Factored, Matrix, Sparse
+from ..ot._candidates import candidates, embed, orders
+from ..ot._exact import make_feasible
+from ..problem import Problem
+from .anneal import anneal
+
+DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
+FAINT = 1e-4  # entries below this share of their row's largest are dropped
+FORFEIT = 50.0  # the price of leaving a point out of a one-to-one map, in negative log mass
+
+
+def refine(problem: Problem, plan: Matrix, softness: float, rng: Generator) -> Run[Matrix]:
+    """Entropic descent with epsilon at `softness` times the loss.
+
+    The loss is the variance of what the plan cannot explain. So the plan turns hard between
+    copies, and stays as soft as the mismatch between inputs that differ.
+    """
+    a, b = problem.weights
+    floor = 100 * torch.finfo(a.dtype).eps * problem.spread
+
+    def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
+        return max(softness * float(loss), floor), True
+
+    def restrict(gradient: Matrix) -> Dense | Sparse:
+        if _is_small(gradient):
+            return Dense(gradient.dense())
+        assert isinstance(gradient, Factored)
+        x, y = embed(gradient, a, b)
+        return candidates(x, a, y, b, rng)
+
+    steps = anneal(problem, plan, schedule, 50, 1e-3, restrict)
+    run = iterate(steps, 40, 1e-2, 1e-6 * problem.spread)
+    gradient, route = problem.linearize(run.state), None
+    if isinstance(gradient, Factored):
+        x, y = embed(gradient, a, b)
+        route = orders(x, a, y, b, rng)
+    plan = make_feasible(sparsify(run.state, a, b, rng), a, b, route)
+    return Run(plan, run.loss, run.status, run.history)
+
+
+def _is_small(matrix: Matrix) -> bool:
+    return not isinstance(matrix, Factored) or matrix.shape[0] * matrix.shape[1] <= DENSE_ENTRIES
+
+
+def sparsify(plan: Matrix, a: Tensor, b: Tensor, rng: Generator) -> Sparse:
+    """A plan's entries that matter; of a large factored plan, a few good ones in each row."""
+    if not _is_small(plan):
+        assert isinstance(plan, Factored)
+        x, y = embed(Factored(-plan.folded / a[:, None], plan.right / b[:, None]), a, b)
+        support = candidates(x, a, y, b, rng)
+        return support.like(plan.at(support.rows, support.cols))
+    if isinstance(plan, Sparse):
+        return plan.where(plan.values >= FAINT * plan.by_row(plan.row_max()))
+    values = plan.dense()
+    return Sparse.where_true(values >= FAINT * values.amax(1, keepdim=True), values)
+
+
+def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
+    """Each row's likeliest column, or the likeliest one-to-one map; -1 for rows left out."""
+    # Dividing by the weights stops heavy targets from drawing their light neighbours' partners.
+    density = plan.like(plan.values / plan.by_col(b))
+    share = density.values / plan.by_row(density.row_max())
+    if not one_to_one:
+        best = plan.where(share == 1)
+        unmatched = torch.full_like(a, -1, dtype=torch.int64)
+        return unmatched.scatter_reduce_(0, best.rows, best.cols, "amax")
+    cost = plan.like(share.log().neg_().nan_to_num_(FORFEIT).clamp_(max=FORFEIT / 2))
+    if len(a) <= len(b):
+        return _kernels.sparse_assignment(cost, FORFEIT)
+    return invert(_kernels.sparse_assignment(cost.T, FORFEIT), len(a))
+
+
+def invert(indices: Tensor, size: int) -> Tensor:
+    """The inverse of a one-to-one map, with -1 for what is unmatched."""
+    inverse = indices.new_full((size + 1,), -1)
+    inverse[indices] = torch.arange(len(indices), device=indices.device)
+    return inverse[:size]

@@ -1,0 +1,85 @@
+"""Initialisation: many starts descend as one batch on a few cells, and the best move on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from ..hierarchy import Hierarchy
+from ..matrices import Dense
+from ..ot._sinkhorn import sinkhorn
+from ..problem import Problem
+from .anneal import anneal, cooling
+from .starts import STARTS
+
+START_EPSILON = 0.2  # of a start's spread: sharp enough that the first step remembers it
+ALIKE = 0.9  # plans with a larger cosine lead to the same solution
+
+
+class Round(NamedTuple):
+    cells: int
+    hot: float  # first and last epsilon, as shares of the problem's spread
+    cold: float
+    steps: int
+    sweeps: int
+    keep: int  # distinct plans that go on
+    margin: float  # at most this many times the lowest loss
+
+
+class Start(NamedTuple):
+    hierarchy: Hierarchy
+    plans: Tensor  # a batch of plans between cells, best first
+
+
+class Search(NamedTuple):
+    rounds: tuple[Round, ...]
+    effort: int = 1  # multiplies the number of starts
+
+    def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
+        plans = None
+        for stage in self.rounds:
+            level = hierarchy.level(stage.cells)
+            level = replace(level, x=level.x.densified(), y=level.y.densified())
+            if plans is None:
+                plans = _first(level, kinds, self.effort, rng)
+            else:
+                plans = hierarchy.lift(plans, level)
+            epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
+            steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
+            last = next(islice(steps, stage.steps, None))
+            plans = _distinct(level, last.state.dense(), last.loss, stage)
+        assert plans is not None
+        return Start(hierarchy, plans)
+
+
+def thorough(keep: int) -> Search:
+    """For work that goes on to single points, beside which a wider search costs little."""
+    first = Round(cells=64, hot=0.15, cold=0.03, steps=12, sweeps=5, keep=16, margin=2)
+    return Search((first, Round(256, 0.03, 0.005, 10, 10, keep, 1.5)), effort=2)
+
+
+def _first(level: Problem, kinds: Sequence[str], effort: int, rng: Generator) -> Tensor:
+    costs = torch.cat([STARTS[kind][0](level, effort * STARTS[kind][1], rng) for kind in kinds])
+    costs -= costs.mean(1, keepdim=True)
+    costs -= costs.mean(2, keepdim=True)
+    costs /= costs.square().mean((1, 2), keepdim=True).sqrt_().clamp_(min=1e-12)
+    # Symmetric inputs tie, and descent alone never breaks a tie.
+    costs += 0.02 * torch.rand(costs.shape, generator=rng).to(costs)
+    return sinkhorn(Dense(costs), *level.weights, START_EPSILON, max_sweeps=5)[0].values
+
+
+def _distinct(level: Problem, plans: Tensor, loss: Tensor, stage: Round) -> Tensor:
+    a, b = level.weights
+    shapes = torch.nn.functional.normalize((plans / (a[:, None] * b).sqrt()).flatten(1))
+    alike, losses = (shapes @ shapes.mT > ALIKE).tolist(), loss.tolist()
+    best, *others = loss.argsort(stable=True).tolist()
+    kept = [best]
+    for i in others:
+        if losses[i] <= stage.margin * losses[best] and not any(alike[i][j] for j in kept):
+            kept.append(i)
+    return plans[kept[: stage.keep]]

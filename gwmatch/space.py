@@ -1,0 +1,178 @@
+"""A metric-measure space: any input, in the one form that the pipeline takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from . import factorize
+from .adapters.arrays import as_tensor, as_weights
+from .adapters.points import matrix_metric, point_metric
+from .factorize import Metric
+from .matrices import Matrix
+
+if TYPE_CHECKING:
+    from .adapters.graph import Graph
+    from .adapters.mesh import Surface
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Space:
+    """Points with labels, weights and a cost between them. Make one with a `from_` method.
+
+    In each of them `weights` are rescaled to sum to 1, `name` is what error messages call the
+    input, and `cost_rank` asks for sampled factors of that rank. By default the cost is exact
+    where that is cheap, and has rank 64 elsewhere. It is computed once, when first needed.
+    """
+
+    metric: Metric
+    weights: Tensor
+    labels: Sequence[Hashable]
+    cost_rank: int | None = None
+    points: Tensor | None = None
+    surface: Surface | None = None
+    graph: Graph | None = None
+    tensor_dtype: torch.dtype | None = None  # set if the input was a tensor
+    differentiable: bool = field(default=False, kw_only=True)  # the input requires grad
+
+    def __post_init__(self) -> None:
+        rank = self.cost_rank
+        if rank is not None and not (isinstance(rank, Integral) and 1 <= rank <= 2048):
+            raise ValueError(f"cost_rank must be a whole number from 1 to 2048, not {rank!r}")
+
+    @staticmethod
+    def from_points(
+        points: Any,
+        metric: str | Callable = "euclidean",
+        *,
+        weights: Any = None,
+        labels: Iterable[Hashable] | None = None,
+        neighbors: int | None = None,
+        cost_rank: int | None = None,
+        name: str = "points",
+    ) -> Space:
+        """An (n, d) array or tensor.
+
+        `metric` is "euclidean", "sqeuclidean", "knn" (shortest paths between `neighbors` nearest
+        neighbours), a SciPy name such as "cosine", or a symmetric function from arrays of k and
+        n points to their (k, n) distances.
+        """
+        x = as_tensor(points, name, 2)
+        measure = as_weights(weights, len(x), x.device), _labels(labels, len(x))
+        distances = point_metric(x, metric, neighbors)
+        return Space(distances, *measure, cost_rank, points=x, **_origin(points))
+
+    @staticmethod
+    def from_matrix(
+        matrix: Any,
+        *,
+        weights: Any = None,
+        labels: Iterable[Hashable] | None = None,
+        cost_rank: int | None = None,
+        name: str = "matrix",
+    ) -> Space:
+        """An (n, n) array, tensor or SciPy sparse matrix of costs, which need not be symmetric."""
+        metric, device = matrix_metric(matrix, name)
+        measure = as_weights(weights, metric.size, device), _labels(labels, metric.size)
+        return Space(metric, *measure, cost_rank, **_origin(matrix))
+
+    @staticmethod
+    def from_graph(
+        graph: Any,
+        *,
+        weights: Any = None,
+        weighted: bool = True,
+        length: str | None = None,
+        strength: str | None = None,
+        cost_rank: int | None = None,
+        name: str = "graph",
+    ) -> Space:
+        """A networkx graph, torch-geometric Data or adjacency matrix, under shortest paths.
+
+        Edge weights are lengths here and strengths in `match`. `length` or `strength` names the
+        attribute and fixes its meaning for both; `weighted=False` ignores edge weights.
+        """
+        from .adapters.geodesic import shortest_paths
+        from .adapters.graph import as_graph
+
+        held, cpu = as_graph(graph, name, weighted, length, strength), torch.device("cpu")
+        title = f"shortest path, {held.describe('length')}"
+        metric = shortest_paths(title, held.lengths, held.directed, cpu)
+        measure = as_weights(weights, len(held), cpu), held.edges.labels
+        return Space(metric, *measure, cost_rank, graph=held)
+
+    @staticmethod
+    def from_mesh(
+        mesh: Any,
+        faces: Any = None,
+        *,
+        weights: Any = None,
+        cost_rank: int | None = None,
+        name: str = "mesh",
+    ) -> Space:
+        """A trimesh mesh, a torch-geometric Data with faces, or vertices and faces.
+
+        Distances are geodesic, and weights default to the vertices' areas.
+        """
+        from .adapters.mesh import Surface, as_faces
+
+        origin = _origin(mesh)
+        if faces is None and hasattr(mesh, "faces"):
+            mesh, faces = mesh.vertices, mesh.faces
+        elif faces is None and getattr(mesh, "face", None) is not None:
+            mesh, faces = mesh.pos, mesh.face.T
+        x = as_tensor(mesh, name, 2).detach()
+        if x.shape[1] not in (2, 3):
+            raise ValueError(f"{name} must have 2 or 3 coordinates a vertex, not {x.shape[1]}")
+        x, faces = torch.nn.functional.pad(x, (0, 3 - x.shape[1])), as_faces(faces, len(x), name)
+        surface = Surface(x, faces, name)
+        weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
+        return Space(surface.geodesics(), weights, range(len(x)), cost_rank, x, surface, **origin)
+
+    def __len__(self) -> int:
+        return self.metric.size
+
+    def __repr__(self) -> str:
+        return f"Space({self.kind}, {len(self):,} points, {self.metric.name})"
+
+    @property
+    def kind(self) -> str:
+        if self.points is None:
+            return "matrix" if self.graph is None else "graph"
+        return "points" if self.surface is None else "mesh"
+
+    @cached_property
+    def _built(self) -> factorize.Cost:
+        with torch.enable_grad(), torch.autocast(self.weights.device.type, enabled=False):
+            return factorize.build(self.metric, self.weights, self.cost_rank)
+
+    @property
+    def cost(self) -> Matrix:
+        return self._built.matrix
+
+    @property
+    def cost_error(self) -> float:
+        """The cost's relative root mean square error, estimated on held-out rows; 0 if exact."""
+        return self._built.error
+
+
+def _labels(labels: Iterable[Hashable] | None, n: int) -> Sequence[Hashable]:
+    if labels is None:
+        return range(n)
+    listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if len(listed) != n or len(set(listed)) != n:
+        raise ValueError(f"labels must hold {n} distinct values, not {len(set(listed))}")
+    return listed
+
+
+def _origin(values: Any) -> dict[str, Any]:
+    if not isinstance(values, Tensor):
+        return {}
+    dtype = values.dtype if values.is_floating_point() else torch.get_default_dtype()
+    return {"tensor_dtype": dtype, "differentiable": values.requires_grad}

@@ -16,18 +16,21 @@ from .problem import Problem
 class Cells:
     """Nested partitions of a measure, which do not depend on the order or pose of its points."""
 
-    def __init__(self, measure: Measure, count: int) -> None:
-        self.measure, self.count = measure, min(count, len(measure))
-        self.cell, self._parent = _kernels.split_cells(measure.axes, measure.weights, self.count)
-        self.finest = measure.pool(self.cell, self.count)
+    def __init__(self, measure: Measure, cell: Tensor, parent: Tensor) -> None:
+        self.measure, self.cell, self.count = measure, cell, len(parent)
+        self.finest = measure.pool(cell, self.count)
+        self._parent = parent
+        self._holders: dict[int, Tensor] = {}
 
     def holders(self, count: int) -> Tensor:
         """For each finest cell, the one that holds it when there are only `count` cells."""
-        index = torch.arange(self.count, device=self.cell.device)
-        holder = torch.where(index < count, index, self._parent)
-        for _ in range(self.count.bit_length()):
-            holder = holder[holder]
-        return holder
+        if count not in self._holders:
+            index = torch.arange(self.count, device=self.cell.device)
+            holder = torch.where(index < count, index, self._parent)
+            for _ in range(self.count.bit_length()):
+                holder = holder.index_select(0, holder)
+            self._holders[count] = holder
+        return self._holders[count]
 
     def level(self, count: int) -> Measure:
         if count >= self.count:
@@ -55,7 +58,10 @@ class Hierarchy:
 
     @staticmethod
     def of(problem: Problem, count: int) -> Hierarchy:
-        return Hierarchy(problem, Cells(problem.x, count), Cells(problem.y, count))
+        sides = problem.x, problem.y
+        clouds = [(side.axes, side.weights, min(count, len(side))) for side in sides]
+        trees = _kernels.in_parallel(lambda cloud: _kernels.split_cells(*cloud), clouds)
+        return Hierarchy(problem, *(Cells(side, *tree) for side, tree in zip(sides, trees)))
 
     @property
     def finest(self) -> Problem:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -22,6 +23,13 @@ BLOCK = 1 << 18  # entries worked on at once: about one core's cache in float32
 def wide(device: torch.device) -> torch.dtype:
     """The type for sums that must not lose digits."""
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """NumPy asks for huge pages, which are several times faster to fill for the first time."""
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, like.new_empty(0).numpy().dtype))
 
 
 def row_blocks(n: int, width: int, entries: int = BLOCK) -> list[slice]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from . import _kernels
-from .matrices import Dense, Factored, Matrix, gram, wide
+from .matrices import Dense, Factored, Matrix, empty, gram, wide
 
 AXES = 8  # principal axes kept: enough to cut cells and to propose starts
 SKETCH = 24  # width of the sketch that finds them when the cost is not factored
@@ -70,7 +70,7 @@ class Measure:
         """
         w = self.weights
         basis = self._sketch() if self.basis is None else self.basis
-        mean = gram(w[:, None], basis)
+        mean = (w @ basis).to(wide(w.device))[None]
         if self.basis is None:
             second = gram(basis, basis, w)
             metric = torch.eye(len(second)).to(second)
@@ -82,7 +82,8 @@ class Measure:
         root = vectors * values.clamp(min=0).sqrt()
         turn = torch.linalg.eigh(root.mT @ (second - mean.mT @ mean) @ root)[1].flip(-1)
         frame = pad(root @ turn[:, :AXES], (0, max(AXES - len(root), 0)))
-        return torch.addmm((-mean @ frame).to(w), basis, frame.to(w))
+        axes = empty(w, len(w), AXES)
+        return torch.addmm((-mean @ frame).to(w), basis.detach(), frame.to(w), out=axes)
 
     def _sketch(self) -> Tensor:
         """The cost's rows in the leading subspace, found by iterating from functions of rank."""
@@ -110,6 +111,18 @@ class Measure:
             return Measure(Dense(means(means(self.cost.dense()).mT).mT), mass, self.symmetric)
         basis = means(self.basis)
         return Measure(Factored(basis, basis, self.core.dense().to(w)), mass, self.symmetric)
+
+    def scaled(self, factor: float, dtype: torch.dtype) -> Measure:
+        weights = self.weights.to(dtype)
+        if self.basis is None:
+            return Measure((self.cost * factor).to(dtype), weights, self.symmetric)
+        basis = self.basis
+        if basis.dtype != dtype:
+            basis = empty(weights, *basis.shape).copy_(basis)
+        core = (self.core.dense() * factor).to(dtype)
+        scaled = Measure(Factored(basis, basis, core), weights, self.symmetric)
+        scaled.__dict__["_second"] = self._second  # the same, and a pass over all points
+        return scaled
 
     def densified(self) -> Measure:
         return Measure(Dense(self.cost.dense()), self.weights, self.symmetric)

@@ -34,10 +34,7 @@ class Problem:
     def rescaled(self, dtype: torch.dtype) -> Problem:
         """Each cost at unit size. Under exact marginals that changes no plan's standing."""
         sizes = [measure.mean_square**0.5 or 1.0 for measure in (self.x, self.y)]
-        x, y = (
-            Measure((m.cost * (1 / size)).to(dtype), m.weights.to(dtype), m.symmetric)
-            for m, size in zip((self.x, self.y), sizes)
-        )
+        x, y = self.x.scaled(1 / sizes[0], dtype), self.y.scaled(1 / sizes[1], dtype)
         return replace(self, x=x, y=y, unit=sizes[0] * sizes[1])
 
     def unscale(self, rescaled: Problem, loss: float) -> float:

@@ -6,7 +6,8 @@ the host, wherever their arguments live.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
@@ -16,10 +17,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..matrices import Sparse, row_blocks, wide
+from ..matrices import Sparse, empty, row_blocks, wide
 from . import reference
 
-CHUNK = 1 << 19  # entries in one thread's task: enough to pay for handing it over
+CHUNK = 1 << 18  # fewer entries than this do not pay for waking a second thread
 
 
 @cache
@@ -38,13 +39,35 @@ def _fusable(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32
 
 
+@cache
+def _helpers(process: int, count: int) -> ThreadPoolExecutor:
+    """Keyed by process, since a fork leaves the threads behind."""
+    return ThreadPoolExecutor(count, "gwmatch")
+
+
+def in_parallel(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map` on as many threads as torch uses, this one included."""
+    results, pending = [None] * len(items), iter(range(len(items)))
+
+    def work() -> None:
+        for k in pending:
+            results[k] = task(items[k])
+
+    others = min(torch.get_num_threads(), len(items)) - 1
+    pool = _helpers(os.getpid(), torch.get_num_threads())
+    helping = [pool.submit(work) for _ in range(others)]
+    work()
+    for future in helping:
+        if not future.cancel():
+            future.result()
+    return results
+
+
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
     """The chunks are fixed, so results do not depend on the number of threads."""
-    chunks = row_blocks(n, width, CHUNK)
-    if len(chunks) == 1:
-        return [task(chunks[0])]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(task, chunks))
+    if n * width <= CHUNK:
+        return [task(slice(None))]
+    return in_parallel(task, row_blocks(n, width, max(CHUNK // 2, n * width // 32)))
 
 
 def group_sums(
@@ -69,7 +92,7 @@ def factor(
 ) -> Tensor:
     if basis is None or not _fusable(basis):
         return reference.factor(basis, weights, coldness, logits, keep, refill)
-    q = weights.new_empty(len(weights), len(keep))
+    q = empty(weights, len(weights), len(keep))
     tensors = q, basis, weights, coldness, logits, keep, refill
     out, x, w, c, *rest = (t.contiguous().numpy() for t in tensors)
     kernel = _compiled("softmax").factor

@@ -5,66 +5,79 @@ from numba import njit
 from numpy.typing import NDArray
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _summarise(x: NDArray, w: NDArray, members: NDArray, mean: NDArray) -> tuple[float, int]:
-    """Fill in the mean of some points; return their scatter and their widest axis."""
-    dim = x.shape[1]
-    first, second, mass = np.zeros(dim), np.zeros(dim), 0.0
-    origin = x[members[0]]
-    for i in members:
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _summarise(x: NDArray, low: int, high: int) -> tuple[float, int, float]:
+    """Some points' scatter, widest axis and mean along it. x is by axis, with the weights last."""
+    w, mass = x[-1, low:high], 0.0
+    for i in range(len(w)):
         mass += w[i]
-        for k in range(dim):
-            offset = x[i, k] - origin[k]
-            first[k] += w[i] * offset
-            second[k] += w[i] * offset * offset
-    scatter, widest = 0.0, 0
-    for k in range(dim):
-        mean[k] = origin[k] + first[k] / mass
-        second[k] -= first[k] * first[k] / mass
-        scatter += second[k]
-        if second[k] > second[widest]:
-            widest = k
-    return scatter, widest
+    scatter, widest, axis, middle = 0.0 if len(w) > 1 else -1.0, -1.0, 0, 0.0
+    for k in range(len(x) - 1):
+        values, first, second = x[k, low:high], 0.0, 0.0
+        for i in range(len(w)):
+            weighted = np.float64(w[i]) * values[i]
+            first, second = first + weighted, second + weighted * values[i]
+        spread = max(second - first * first / mass, 0.0) * (len(w) > 1)
+        scatter += spread
+        if spread > widest:
+            widest, axis, middle = spread, k, first / mass
+    return scatter, axis, middle
 
 
 @njit(cache=True, nogil=True)
-def split_cells(x: NDArray, w: NDArray, count: int) -> tuple[NDArray, NDArray]:
+def _swap(values: NDArray, early: NDArray, late: NDArray, count: int) -> None:
+    for s in range(count):
+        values[early[s]], values[late[s]] = values[late[s]], values[early[s]]
+
+
+@njit(cache=True, nogil=True)
+def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray, NDArray]:
     """Cut points into `count` cells, always halving the cell with the most scatter.
 
     Returns each point's cell and each cell's parent. Cell c is cut from its parent in step c,
     so the cells below any smaller count form a partition too.
     """
-    n = len(x)
-    order, spare = np.arange(n), np.empty(n, np.int64)
+    n, dim = points.shape
+    x, index = np.empty((dim + 1, n), np.float32), np.empty(n, np.uint32)
+    for i in range(n):  # a cell's points are kept together, so they are read in sequence
+        x[dim, i], index[i] = weights[i], i
+        for k in range(dim):
+            x[k, i] = points[i, k]
+    early, late = np.empty(n + 1, np.uint32), np.empty(n + 1, np.uint32)
     parent, axis = np.zeros(count, np.int64), np.zeros(count, np.int64)
     begin, end = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    mean, scatter = np.zeros((count, x.shape[1])), np.zeros(count)
+    scatter, middle = np.zeros(count), np.zeros(count)
     end[0] = n
-    scatter[0], axis[0] = _summarise(x, w, order, mean[0])
+    scatter[0], axis[0], middle[0] = _summarise(x, begin[0], end[0])
     for new in range(1, count):
-        old = 0
-        for c in range(1, new):
-            if scatter[c] > scatter[old]:
-                old = c
-        low, high, k = begin[old], 0, axis[old]
-        for slot in range(begin[old], end[old]):
-            i = order[slot]
-            order[low] = spare[high] = i
-            below = x[i, k] <= mean[old, k]
-            low += below
-            high += 1 - below
-        for slot in range(high):
-            order[low + slot] = spare[slot]
-        if low == begin[old] or high == 0:  # equal points: any cut will do
-            low = (begin[old] + end[old]) // 2
-        parent[new], begin[new], end[new], end[old] = old, low, end[old], low
+        old, most = 0, scatter[0]
+        for c in range(new):
+            if scatter[c] > most:
+                old, most = c, scatter[c]
+        keys, pivot, below = x[axis[old], begin[old] : end[old]], np.float32(middle[old]), 0
+        for i in range(len(keys)):
+            below += keys[i] <= pivot
+        swaps = found = 0
+        if below in (0, len(keys)):  # equal points: any cut will do
+            below = len(keys) // 2
+        else:  # list the points on the wrong side, without a branch that would be mispredicted
+            for i in range(below):
+                early[swaps] = begin[old] + i
+                swaps += keys[i] > pivot
+            for i in range(below, len(keys)):
+                late[found] = begin[old] + i
+                found += keys[i] <= pivot
+        for k in range(dim + 1):
+            _swap(x[k], early, late, swaps)
+        _swap(index, early, late, swaps)
+        parent[new], begin[new], end[new] = old, begin[old] + below, end[old]
+        end[old] = begin[new]
         for c in (old, new):
-            value, axis[c] = _summarise(x, w, order[begin[c] : end[c]], mean[c])
-            scatter[c] = max(value, 0.0) if end[c] - begin[c] > 1 else -1.0
+            scatter[c], axis[c], middle[c] = _summarise(x, begin[c], end[c])
     cell = np.empty(n, np.int64)
     for c in range(count):
         for slot in range(begin[c], end[c]):
-            cell[order[slot]] = c
+            cell[index[slot]] = c
     return cell, parent
 
 

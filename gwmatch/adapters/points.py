@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..factorize import Metric, close_gaps
-from ..matrices import Dense, Factored, Matrix, Sparse
+from ..matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
 from .arrays import as_tensor, refuse
 
 SCIPY_METRICS = (
@@ -36,25 +37,31 @@ def point_metric(points: Tensor, metric: str | Callable, neighbors: int | None =
     if callable(metric) or metric in SCIPY_METRICS:
         name = getattr(metric, "__name__", "custom") if callable(metric) else metric
         return Metric(name, n, lambda index: _by_function(points, index, metric), first, n)
-    centred, squared = points - points.mean(0), metric == "sqeuclidean"
+    squared = metric == "sqeuclidean"
+    centred = cache(lambda: points - points.mean(0))
 
     def rows(index: Tensor) -> Tensor:
         # The fast formula cannot give small distances, which a whole, exact cost should have.
         mode = "donot_use_mm_for_euclid_dist" if len(index) == n else "use_mm_for_euclid_dist"
-        distances = torch.cdist(centred[index], centred, compute_mode=mode)
+        distances = torch.cdist(centred()[index], centred(), compute_mode=mode)
         return distances.square() if squared else distances
 
-    exact = (lambda: _squared_factors(centred)) if squared and dim < n else None
+    exact = (lambda: _squared_factors(points)) if squared and dim < n else None
     return Metric(metric, n, rows, first, n, exact=exact)
 
 
-def _squared_factors(x: Tensor) -> Factored:
+def _squared_factors(points: Tensor) -> Factored:
     """`|x - y|^2 = |x|^2 + |y|^2 - 2 x.y` in the basis (1, |x|^2, x), with the unit in the core."""
-    norms = torch.linalg.vector_norm(x, dim=1, keepdim=True)
-    unit = float(norms.detach().mean()) or 1.0
-    basis = torch.cat([torch.ones_like(norms), (norms / unit).square(), x / unit], 1)
-    core = -2 * torch.eye(basis.shape[1]).to(x)
-    core[:2, :2] = 1 - torch.eye(2).to(x)
+    (n, dim), blocks = points.shape, row_blocks(*points.shape)
+    centre = points.detach().mean(0)
+    unit = max(float((points[s].detach() - centre).abs_().max()) for s in blocks) or 1.0
+    basis = empty(points, n, dim + 2)
+    for s in blocks:
+        x = (points[s] - centre).div_(unit)
+        norms = (x * x) @ torch.ones_like(centre)[:, None]
+        basis[s] = torch.cat([torch.ones_like(norms), norms, x], 1)
+    core = -2 * torch.eye(dim + 2).to(points)
+    core[:2, :2] = 1 - torch.eye(2).to(points)
     return Factored(basis, basis, core * unit**2)
 
 

@@ -47,8 +47,8 @@ class LowRank(Solver):
         rank = min(int(self.rank), *problem.shape)
         if rank > MAX_RANK:
             raise ValueError(f"rank must be at most {MAX_RANK}, not {rank}")
-        first = Round(cells=32, hot=0.2, cold=0.05, steps=8, sweeps=4, keep=6, margin=1.2)
-        second = Round(max(96, 2 * rank), 0.05, 0.015, 5, 8, 2, 1.05)
+        first = Round(cells=32, hot=0.15, cold=0.05, steps=6, sweeps=4, keep=5, margin=1.2)
+        second = Round(max(96, 2 * rank), 0.04, 0.015, 4, 8, 2, 1.05)
         return Search((first, second)), 128 + CELLS_PER_GROUP * rank
 
     def run(self, problem: Problem, start: Start | Matrix) -> Run[Matrix]:
@@ -87,7 +87,7 @@ def _objective(
 def _sides(cells: Cells) -> tuple[Side, Side]:
     """A side's cells and its points. Gradients grow towards the rim, and so must temperatures."""
     points, coarse = cells.measure, cells.finest
-    heat = points.axes.square().sum(1)
+    heat = torch.linalg.vector_norm(points.axes, dim=1).square_()
     heat = (1 + HEAT / (float(points.weights @ heat) or 1.0) * heat) / (1 + HEAT)
     pooled = _kernels.cell_sums(cells.cell, cells.count, points.weights, heat[:, None])[:, 0]
     return (

@@ -44,11 +44,11 @@ class Search(NamedTuple):
         plans = None
         for stage in self.rounds:
             level = hierarchy.level(stage.cells)
-            level = replace(level, x=level.x.densified(), y=level.y.densified())
             if plans is None:
                 plans = _first(level, kinds, self.effort, rng)
             else:
                 plans = hierarchy.lift(plans, level)
+            level = replace(level, x=level.x.densified(), y=level.y.densified())
             epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
             steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
             last = next(islice(steps, stage.steps, None))

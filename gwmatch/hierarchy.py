@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _kernels
+from ._kernels.threads import in_parallel
 from .matrices import Dense, Matrix, Sparse
 from .measure import Measure
 from .problem import Problem
@@ -44,6 +45,12 @@ class Cells:
         sums = _kernels.cell_sums(self.holders(count), count, w, extended)
         return sums[:, :-1] / sums[:, -1:]
 
+    def spread(self, masses: Tensor, weights: Tensor) -> Tensor:
+        """Share out rows of masses, one per cell, among smaller cells of the given weights."""
+        holder = self.holders(masses.shape[-2])[: len(weights)]
+        total = weights.new_zeros(masses.shape[-2]).index_add_(0, holder, weights)
+        return masses[..., holder, :] * (weights / total[holder])[:, None]
+
     def members(self, count: int) -> Sparse:
         """Points by cells, holding each point's share of its cell's mass."""
         cell, mass = self.holders(count)[self.cell], self.level(count).weights
@@ -60,7 +67,7 @@ class Hierarchy:
     def of(problem: Problem, count: int) -> Hierarchy:
         sides = problem.x, problem.y
         clouds = [(side.axes, side.weights, min(count, len(side))) for side in sides]
-        trees = _kernels.in_parallel(lambda cloud: _kernels.split_cells(*cloud), clouds)
+        trees = in_parallel(lambda cloud: _kernels.split_cells(*cloud), clouds)
         return Hierarchy(problem, *(Cells(side, *tree) for side, tree in zip(sides, trees)))
 
     @property
@@ -72,11 +79,8 @@ class Hierarchy:
 
     def lift(self, plans: Tensor, level: Problem) -> Tensor:
         """Spread plans between cells over the smaller cells of `level`."""
-        for cells, w in zip((self.x, self.y), level.weights):
-            holder = cells.holders(plans.shape[-2])[: len(w)]
-            mass = w.new_zeros(plans.shape[-2]).index_add_(0, holder, w)
-            plans = (plans[..., holder, :] * (w / mass[holder])[:, None]).mT
-        return plans
+        a, b = level.weights
+        return self.y.spread(self.x.spread(plans, a).mT, b).mT
 
     def to_points(self, plans: Tensor) -> Dense:
         """Spread plans between cells over the points."""

@@ -107,10 +107,15 @@ class Measure:
         def means(x: Tensor) -> Tensor:
             return _kernels.cell_sums(cell, count, w, x) / mass[:, None]
 
+        cost: Matrix
         if self.basis is None:
-            return Measure(Dense(means(means(self.cost.dense()).mT).mT), mass, self.symmetric)
-        basis = means(self.basis)
-        return Measure(Factored(basis, basis, self.core.dense().to(w)), mass, self.symmetric)
+            cost = Dense(means(means(self.cost.dense()).mT).mT)
+        else:
+            basis = means(self.basis)
+            cost = Factored(basis, basis, self.core.dense().to(w))
+        pooled = Measure(cost, mass, self.symmetric)
+        pooled.__dict__["axes"] = means(self.axes)
+        return pooled
 
     def scaled(self, factor: float, dtype: torch.dtype) -> Measure:
         weights = self.weights.to(dtype)

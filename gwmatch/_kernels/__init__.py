@@ -6,19 +6,18 @@ the host, wherever their arguments live.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
 
 from ..matrices import Sparse, empty, row_blocks, wide
 from . import reference
+from .threads import in_parallel
 
 CHUNK = 1 << 18  # fewer entries than this do not pay for waking a second thread
 
@@ -35,32 +34,8 @@ def _on_host(kernel: Callable[..., Any], *args: Any) -> list[Tensor]:
     return [x.to(device, wide(device) if x.is_floating_point() else None) for x in results]
 
 
-def _fusable(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32
-
-
-@cache
-def _helpers(process: int, count: int) -> ThreadPoolExecutor:
-    """Keyed by process, since a fork leaves the threads behind."""
-    return ThreadPoolExecutor(count, "gwmatch")
-
-
-def in_parallel(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`map` on as many threads as torch uses, this one included."""
-    results, pending = [None] * len(items), iter(range(len(items)))
-
-    def work() -> None:
-        for k in pending:
-            results[k] = task(items[k])
-
-    others = min(torch.get_num_threads(), len(items)) - 1
-    pool = _helpers(os.getpid(), torch.get_num_threads())
-    helping = [pool.submit(work) for _ in range(others)]
-    work()
-    for future in helping:
-        if not future.cancel():
-            future.result()
-    return results
+def fusable(x: Tensor | None) -> TypeGuard[Tensor]:
+    return x is not None and x.is_cpu and x.dtype == torch.float32
 
 
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
@@ -73,7 +48,7 @@ def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
 def group_sums(
     basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    if basis is None or not _fusable(basis):
+    if not fusable(basis):
         return reference.group_sums(basis, weights, coldness, logits)
     x, w, c, z = (t.contiguous().numpy() for t in (basis, weights, coldness, logits))
     kernel = _compiled("softmax").group_sums
@@ -90,7 +65,7 @@ def factor(
     keep: Tensor,
     refill: Tensor,
 ) -> Tensor:
-    if basis is None or not _fusable(basis):
+    if not fusable(basis):
         return reference.factor(basis, weights, coldness, logits, keep, refill)
     q = empty(weights, len(weights), len(keep))
     tensors = q, basis, weights, coldness, logits, keep, refill
@@ -101,13 +76,18 @@ def factor(
 
 
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
-    if not _fusable(x):
+    if not fusable(x):
         return reference.cell_sums(cell, count, weights, x)
     return _on_host(_compiled("partition").cell_sums, cell, count, weights, x)[0].float()
 
 
 def split_cells(x: Tensor, weights: Tensor, count: int) -> list[Tensor]:
     return _on_host(_compiled("partition").split_cells, x.float(), weights.float(), count)
+
+
+def merge_cells(x: Tensor, weights: Tensor, count: int) -> Tensor:
+    scratch = (t.to("cpu", torch.float64, copy=True) for t in (x, weights))
+    return _on_host(_compiled("partition").merge_cells, *scratch, count)[0].to(x.device)
 
 
 def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> list[Tensor]:

@@ -160,3 +160,44 @@ def joint_orders(
         stack.append((x0, cut, y0, low, lead))
         stack.append((cut, x1, low, y1, due))
     return ox, oy
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _cheapest_partner(x: NDArray, w: NDArray, i: int) -> tuple[float, int]:
+    least, partner = 1e300, i
+    for j in range(len(x)):
+        if j != i and w[j] > 0:
+            gap = 0.0
+            for k in range(x.shape[1]):
+                gap += (x[i, k] - x[j, k]) ** 2
+            gap *= w[i] * w[j] / (w[i] + w[j])
+            if gap < least:
+                least, partner = gap, j
+    return least, partner
+
+
+@njit(cache=True, nogil=True)
+def merge_cells(x: NDArray, w: NDArray, count: int) -> tuple[NDArray]:
+    """Ward's clustering of weighted points into `count` groups. It overwrites x and w."""
+    n = len(x)
+    group, price, partner = np.arange(n), np.zeros(n), np.zeros(n, np.int64)
+    for i in range(n):
+        price[i], partner[i] = _cheapest_partner(x, w, i)
+    for _ in range(n - count):
+        i = 0
+        for c in range(n):
+            i = c if price[c] < price[i] else i
+        j = partner[i]
+        for k in range(x.shape[1]):
+            x[i, k] += (x[j, k] - x[i, k]) * w[j] / (w[i] + w[j])
+        w[i], w[j], price[j] = w[i] + w[j], 0.0, np.inf
+        for c in range(n):
+            group[c] = i if group[c] == j else group[c]
+            if w[c] > 0 and partner[c] in (i, j):
+                price[c], partner[c] = _cheapest_partner(x, w, c)
+    number = 0
+    for c in range(n):
+        partner[c], number = number, number + (w[c] > 0)
+    for c in range(n):
+        group[c] = partner[group[c]]
+    return (group,)

@@ -16,7 +16,7 @@ from .geodesic import reduce_arcs, shortest_paths
 
 
 def as_faces(faces: Any, n: int, name: str) -> NDArray:
-    faces = np.array(faces.cpu() if isinstance(faces, Tensor) else faces)
+    faces = np.array(faces.cpu().numpy() if isinstance(faces, Tensor) else faces)
     if faces.ndim != 2 or faces.shape[1] != 3 or not len(faces) or faces.dtype.kind not in "iu":
         raise ValueError(f"{name} needs faces as an (f, 3) integer array, not shape {faces.shape}")
     outside = ((faces < 0) | (faces >= n)).any(1)

@@ -7,7 +7,7 @@ a small matrix of logits (see `_kernels.reference`), so they are formed only at 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,9 +22,8 @@ Objective = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 FIRST_GAP = 4.0  # logits between neighbouring groups at the start: apart, yet free to move
 STEP = 0.6  # share of the logits that a step replaces; at 1 the sides would swap for ever
-REACH = 8.0  # logits that a Newton step may move at first
+REACH = 16.0  # logits that a Newton step may move at first
 PASSES = 20  # Newton steps in one projection
-FINAL_TOL = 1e-4  # imbalance left for rounding to remove
 
 
 class Side(NamedTuple):
@@ -66,6 +65,7 @@ class Groups(NamedTuple):
         q, r = self.sums_q, self.sums_r
         return q[:, :-1] / q[:, -1:], r[:, :-1] / r[:, -1:]
 
+    @property
     def softness(self) -> Tensor:
         """The chance that two draws of one point's group differ."""
         overlap = self.overlap_q + self.overlap_r
@@ -134,6 +134,18 @@ def _drift(means: Tensor, overlap: Tensor, change: Tensor) -> Tensor:
 class Iterate(NamedTuple):
     logits: Logits
     groups: Groups
+    mu: Tensor  # the groups' mean basis vectors
+    nu: Tensor
+    loss: Tensor
+    to_q: Tensor  # negative gradients
+    to_r: Tensor
+
+
+def _choose(first: Tensor, one: Any, other: Any) -> Any:
+    """Item by item, between two batches held in tuples of tensors."""
+    if isinstance(one, Tensor):
+        return torch.where(first.view(-1, *[1] * (one.ndim - 1)), one, other)
+    return type(one)(*(_choose(first, *pair) for pair in zip(one, other)))
 
 
 def descend(
@@ -142,47 +154,44 @@ def descend(
     """Mirror descent whose logits grow by at most `cooling` a step, and forget old gradients.
 
     With `cooling = 1 / (1 - STEP)` nothing is forgotten, and the method is the textbook one.
-    A step that raises the loss, or cannot be balanced to `tol`, is taken back and halved.
+    A step that raises the loss, or cannot be balanced to `tol`, is taken back and halved. The
+    descent ends when no step is left that would matter.
     """
 
-    def visit(logits: Logits, passes: int) -> tuple[Tensor, ...]:
+    def visit(logits: Logits, passes: int) -> Iterate:
         logits, groups = project(x, y, logits, tol, passes)
         mu, nu = groups.means()
-        return *logits, *groups, mu, nu, *objective(mu, nu, groups.g)
+        return Iterate(logits, groups, mu, nu, *objective(mu, nu, groups.g))
 
-    here, size = visit(logits, 3 * PASSES), torch.full_like(logits.beta, STEP)
+    here = there = visit(logits, 3 * PASSES)
+    size = torch.full_like(logits.beta, STEP)
     while True:
-        logits, groups = Logits(*here[:4]), Groups(*here[4:-5])
-        mu, nu, loss, to_q, to_r = here[-5:]
-        # Hardening the memberships would gain about their softness times the temperature.
-        pending = groups.softness() / logits.beta[:, 0, 0] * (size[:, 0, 0] > STEP / 32)
-        yield Step(Iterate(logits, groups), loss, pending)
-
-        dq, dr = size * (logits.beta * to_q - logits.q), size * (logits.beta * to_r - logits.r)
-        drift = _drift(mu, groups.overlap_q, dq) - _drift(nu, groups.overlap_r, dr)
-        shift = logits.shift - groups.newton(groups.excess + drift, 2.5 * REACH)
+        logits, groups = here.logits, here.groups
+        # Hardening would gain about the softness times the temperature, and a step that was
+        # taken back is no sign of convergence.
+        pending = groups.softness / logits.beta[:, 0, 0] + (there.loss - here.loss).abs()
+        yield Step(here, here.loss, pending)
+        if float(size.max()) < STEP / 10:
+            return
+        dq = size * (logits.beta * here.to_q - logits.q)
+        dr = size * (logits.beta * here.to_r - logits.r)
+        drift = _drift(here.mu, groups.overlap_q, dq) - _drift(here.nu, groups.overlap_r, dr)
+        shift = logits.shift - groups.newton(groups.excess + drift, REACH)
         growth = (1 - size).reciprocal_().clamp_(max=cooling)
         moved = logits.q + dq, logits.r + dr, shift, logits.beta
-        there = visit(Logits(*(growth * t for t in moved)), PASSES)
+        there = visit(Logits(*(growth * part for part in moved)), PASSES)
 
-        imbalance = Groups(*there[4:-5]).imbalance
-        noise = (imbalance + groups.imbalance).clamp_(max=2 * tol) / 4
-        good = (imbalance <= groups.imbalance.clamp(min=tol)) & (
-            there[-3] <= loss + noise * loss.abs()
-        )
+        imbalance = there.groups.imbalance
+        noise = (imbalance + groups.imbalance).clamp_(max=2 * tol) / 4 * here.loss.abs()
+        good = (imbalance <= groups.imbalance.clamp(min=tol)) & (there.loss <= here.loss + noise)
         size = (size * torch.where(good, 1.5, 0.5)[:, None, None]).clamp_(max=STEP)
-        if good.all():
-            here = there
-        else:
-            here = tuple(
-                torch.where(good.view(-1, *[1] * (new.ndim - 1)), new, old)
-                for new, old in zip(there, here)
-            )
+        here = there if good.all() else _choose(good, there, here)
 
 
-def finish(x: Side, y: Side, objective: Objective, logits: Logits) -> tuple[Factored, Tensor]:
-    """The plan of a batch of one, with exact marginals, and its loss."""
-    logits, groups = project(x, y, logits, FINAL_TOL, 3 * PASSES)
+def finish(
+    x: Side, y: Side, objective: Objective, logits: Logits, groups: Groups
+) -> tuple[Factored, Tensor]:
+    """The plan of a batch of one, with its last imbalance rounded away, and its loss."""
     g, factors, means = groups.g[0, 0], [], []
     for side, z, sums in zip((x, y), logits.shifted(), (groups.sums_q[0], groups.sums_r[0])):
         keep, short = (g / sums[-1]).clamp(max=1), (g - sums[-1]).clamp(min=0)

@@ -82,8 +82,6 @@ def to_pyg(source: Space, target: Space, pairs: Pairs) -> Any:
         data[side].num_nodes = len(space)
         if space.points is not None:
             data[side].pos = space.points.detach().to(pairs.mass.dtype, copy=True)
-        if not isinstance(space.labels, range):
-            data[side].label = list(space.labels)
         ends, weights, _ = own_edges(space)
         data[side, "edge", side].edge_index = torch.from_numpy(ends)
         if weights is not None:
@@ -91,4 +89,8 @@ def to_pyg(source: Space, target: Space, pairs: Pairs) -> Any:
     match = data["source", "match", "target"]
     match.edge_index = torch.stack([pairs.rows, pairs.cols])
     match.mass, match.confidence = pairs.mass, pairs.confidence
-    return data.to(pairs.rows.device)
+    data = data.to(pairs.rows.device)  # which would turn tuples among the labels into lists
+    for side, space in (("source", source), ("target", target)):
+        if not isinstance(space.labels, range):
+            data[side].label = list(space.labels)
+    return data

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import _kernels
 from .._iterate import Run, iterate
+from .._kernels.threads import small_steps
 from ..hierarchy import Cells, Hierarchy
 from ..matrices import Matrix, wide
 from ..ot import _lowrank
@@ -21,8 +22,11 @@ from .base import Solver, require_positive
 from .search import Round, Search, Start
 
 MAX_RANK = 2048  # a step solves a system of this size; full-rank solvers are faster by then
-CELLS_PER_GROUP = 16  # with fewer, group borders snag on the cells
+CELLS_PER_GROUP = 10  # with fewer, group borders snag on the cells
 HANDOVER = 0.1  # softness at which the cells have told all they can
+SLOW_COOLING, FAST_COOLING = 1.25, 1.7  # on cells, where steps are cheap; on points
+COARSE_STEPS = 25
+BALANCE = 2e-2  # imbalance between the two sides' groups that descent puts up with
 HEAT = 3.0  # how much softer than the centre a point at the typical distance from it is kept
 
 
@@ -37,7 +41,7 @@ class LowRank(Solver):
     rank: int = 50
     _: KW_ONLY
     max_iter: int = 100
-    tol: float = 3e-3
+    tol: float = 1e-2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,18 +63,21 @@ class LowRank(Solver):
             start = Start(hierarchy, hierarchy.to_cells(start, search.rounds[-1].cells))
         hierarchy, plans = start
         (coarse_x, x), (coarse_y, y) = _sides(hierarchy.x), _sides(hierarchy.y)
-        coarse = partial(_objective, hierarchy.finest, problem)
-        logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
-        for step in islice(_lowrank.descend(coarse_x, coarse_y, coarse, logits, 1.15, 2e-2), 25):
-            best = step.loss.argmin()[None]
-            if step.state.groups.softness()[best] < HANDOVER:
-                break
-        logits = _to_points(step.state.logits.take(best), hierarchy)
-
-        fine = partial(_objective, problem, problem)
-        steps = _lowrank.descend(x, y, fine, logits, 1.5, min(2 * self.tol, 2e-2))
-        run = iterate(steps, self.max_iter, self.tol, problem.spread)
-        plan, loss = _lowrank.finish(x, y, fine, run.state.logits)
+        coarse, fine = (partial(_objective, level, problem) for level in (hierarchy.finest, problem))
+        with small_steps(_kernels.fusable(x.basis) and _kernels.fusable(y.basis)):
+            logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
+            steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
+            for step in islice(steps, COARSE_STEPS):
+                best = step.loss.argmin()[None]
+                if step.state.groups.softness[best] < HANDOVER:
+                    break
+            logits = _to_points(step.state.logits.take(best), hierarchy)
+            steps = _lowrank.descend(x, y, fine, logits, FAST_COOLING, min(2 * self.tol, BALANCE))
+            run = iterate(steps, self.max_iter, self.tol, problem.spread)
+            # Rounded mass is placed blindly, so it costs its share of the whole spread.
+            rounded = self.tol * min(max(float(run.loss) / problem.spread, 1e-3), 1) / 2
+            balanced = _lowrank.project(x, y, run.state.logits, rounded, 3 * _lowrank.PASSES)
+        plan, loss = _lowrank.finish(x, y, fine, *balanced)
         return Run(plan, loss, run.status, run.history)
 
 
@@ -97,18 +104,24 @@ def _sides(cells: Cells) -> tuple[Side, Side]:
 
 
 def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Take `rank` cells of the source as groups, and follow the plans to the target."""
+    """Merge the source's cells that are close, and whose targets are; follow them to the target."""
     x, y = hierarchy.x, hierarchy.y
-    group = torch.nn.functional.one_hot(x.holders(rank)).to(plans)
-    q = group * x.finest.weights[:, None]
-    r = plans.mT @ x.means(group, plans.shape[1])
-    holder, w = y.holders(plans.shape[2]), y.finest.weights
-    r = (r / r.sum(2, keepdim=True).clamp(min=1e-30))[:, holder] * w[:, None]
-    means = []
-    for cells, factor in ((x, q.expand(len(r), -1, -1)), (y, r + 1e-12 * w[:, None])):
-        basis, factor = cells.finest.basis, factor / factor.sum(1, keepdim=True)
-        means.append((factor if basis is None else basis.mT @ factor).to(wide(w.device)))
-    return means[0], means[1], q.sum(0).to(means[0]).expand(len(r), 1, -1)
+    plans = plans.to(wide(plans.device)) + 1e-15
+    axes = [cells.means(cells.finest.axes, n) for cells, n in zip((x, y), plans.shape[1:])]
+    masses = plans.sum(2)
+    images = plans @ axes[1].to(plans) / masses[..., None]
+    joint = torch.cat([axes[0].to(plans).expand_as(images), images], 2)
+    group = torch.stack([_kernels.merge_cells(*cloud, rank) for cloud in zip(joint, masses)])
+    member = torch.nn.functional.one_hot(group).to(plans)
+    q, r = member * masses[..., None], plans.mT @ member
+    g, means = q.sum(1, keepdim=True), []
+    for cells, factor in ((x, q / g), (y, r / g)):
+        count, basis = factor.shape[1], cells.finest.basis
+        if basis is None:
+            means.append(cells.spread(factor, cells.finest.weights))
+        else:
+            means.append(cells.means(basis, count).mT.to(factor) @ factor)
+    return means[0], means[1], g
 
 
 def _to_points(logits: Logits, hierarchy: Hierarchy) -> Logits:

@@ -15,7 +15,7 @@ from .anneal import anneal
 
 DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
 FAINT = 1e-4  # entries below this share of their row's largest are dropped
-FORFEIT = 50.0  # the price of leaving a point out of a one-to-one map, in negative log mass
+FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
 def refine(problem: Problem, plan: Matrix, softness: float, rng: Generator) -> Run[Matrix]:
@@ -73,7 +73,7 @@ def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
         best = plan.where(share == 1)
         unmatched = torch.full_like(a, -1, dtype=torch.int64)
         return unmatched.scatter_reduce_(0, best.rows, best.cols, "amax")
-    cost = plan.like(share.log().neg_().nan_to_num_(FORFEIT).clamp_(max=FORFEIT / 2))
+    cost = plan.like(share.log().neg_().nan_to_num_(50, 50))
     if len(a) <= len(b):
         return _kernels.sparse_assignment(cost, FORFEIT)
     return invert(_kernels.sparse_assignment(cost.T, FORFEIT), len(a))

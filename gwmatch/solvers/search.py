@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from .._kernels.threads import small_steps
 from ..hierarchy import Hierarchy
 from ..matrices import Dense
 from ..ot._sinkhorn import sinkhorn
@@ -41,6 +42,10 @@ class Search(NamedTuple):
     effort: int = 1  # multiplies the number of starts
 
     def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
+        with small_steps(self.effort == 1):
+            return self._run(hierarchy, kinds, rng)
+
+    def _run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
         plans = None
         for stage in self.rounds:
             level = hierarchy.level(stage.cells)

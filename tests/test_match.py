@@ -1,0 +1,179 @@
+"""`match` on clouds and meshes, against planted answers."""
+
+import subprocess
+import sys
+
+import numpy as np
+import ot
+import pytest
+import torch
+import trimesh
+from helpers import assert_valid, box, loss_by_definition, moved
+from scipy.spatial.distance import cdist
+from torch_geometric.data import Data
+
+import gwmatch as gw
+from gwmatch import datasets
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 40, 600, 5000])
+def test_a_copy_is_recovered(n):
+    y, truth = moved(x := box(n))
+    m = gw.match(x, y)
+    assert_valid(m)
+    assert n == 2 or ((m.indices == truth).all() and m.confidence.min() > 0.9)
+    assert m.indices.dtype == np.int64 and m.converged
+
+
+@pytest.mark.parametrize("dim", [2, 3, 10, 50])
+@pytest.mark.parametrize("draw", ["random", "standard_normal"])
+def test_a_copy_of_a_featureless_cloud_is_recovered(dim, draw):
+    y, truth = moved(x := getattr(np.random.default_rng(dim), draw)((2000, dim)))
+    assert (gw.match(x, y).indices == truth).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("scale_x", "scale_y", "offset"), [(1e-6, 1e-6, 0), (1e3, 1e3, 0), (1e-12, 1e12, 0), (1, 1, 1e6)]
+)
+@pytest.mark.parametrize("solver", [None, gw.LowRank(10), gw.Entropic(), gw.FrankWolfe()], ids=repr)
+def test_units_and_offsets_change_nothing(scale_x, scale_y, offset, solver):
+    y, truth = moved(x := box())
+    assert (gw.match(scale_x * x, scale_y * y + offset, solver=solver).indices == truth).all()
+
+
+def test_a_noisy_copy_in_another_dimension():
+    x, y, truth = datasets.cloud_pair(4000, noise=1e-3)
+    assert (gw.match(x, y).indices == truth).mean() > 0.97
+
+
+@pytest.mark.parametrize(("n", "m"), [(300, 200), (3000, 3000), (2000, 3100)])
+def test_independent_samples_land_nearby(n, m):
+    x, y = (datasets.cloud_pair(size, seed=size + k).source for k, size in enumerate((n, m)))
+    target, truth = moved(y)
+    result = gw.match(x, target)
+    assert_valid(result)
+    error = np.linalg.norm(result.pull(y[np.argsort(truth)]) - x, axis=1).mean()
+    aligned = n * ot.emd([], [], cdist(x, y, "sqeuclidean"), numItermax=10**7) @ y
+    assert error < 1.25 * np.linalg.norm(aligned - x, axis=1).mean()
+    assert result.indices.min() >= 0
+    assert n != m or len(set(result.indices)) == n
+
+
+@pytest.mark.parametrize(("n", "m"), [(50, 80), (80, 50), (2500, 2000)])
+def test_one_to_one_between_unequal_sizes(n, m):
+    result = gw.match(box(n), box(m, 1), one_to_one=True)
+    assert len(result.mapping) == len(set(result.mapping.values())) == min(n, m)
+    assert (result.confidence[result.indices < 0] == 0).all()
+
+
+@pytest.mark.parametrize("n", [60, 2500])
+def test_without_refinement_the_plan_stays_factored(n):
+    m = gw.match(box(n), moved(box(n))[0], solver=gw.LowRank(10), refine=False)
+    assert m.coupling.q.shape == (n, 10)
+    assert sorted(m.indices) == list(range(n))
+    assert [stage.name for stage in m.stages] == ["costs", "init", "solve"]
+
+
+@pytest.mark.parametrize("n", [50, 2200])
+def test_distance_matrices_keep_their_labels(n):
+    y, truth = moved(x := box(n))
+    source = gw.Space.from_matrix(cdist(x, x), labels=[f"p{k}" for k in range(n)])
+    m = gw.match(source, gw.Space.from_matrix(cdist(y, y).astype(np.float32)))
+    assert m.mapping == {f"p{k}": j for k, j in enumerate(truth)}
+
+
+def test_the_loss_is_on_the_spaces_own_costs():
+    x, y = box(20), 3 * box(25, 1)
+    m = gw.match(x, y)
+    assert m.loss == pytest.approx(loss_by_definition(cdist(x, x), cdist(y, y), m.coupling.dense()))
+
+
+def test_a_point_without_weight_is_unmatched():
+    y, truth = moved(x := box())
+    weights = np.arange(40) != 5
+    source = gw.Space.from_points(x, weights=weights)
+    m = gw.match(source, gw.Space.from_points(y, weights=weights[np.argsort(truth)]))
+    assert (m.indices == np.where(weights, truth, -1)).all()
+    assert 5 not in m.mapping and np.isnan(m.pull(y)[5]).all()
+
+
+def test_duplicates_share_their_mass():
+    x = np.r_[box(), box()[:1]]
+    m = gw.match(x, moved(x)[0])
+    assert m.confidence[[0, 40]] == pytest.approx(0.5, abs=0.05)
+    assert m.confidence[1:40].min() > 0.95
+
+
+def test_pull_and_push():
+    y, truth = moved(x := box())
+    m = gw.match(x, y)
+    np.testing.assert_allclose(m.pull(y), y[truth], atol=1e-4)
+    np.testing.assert_allclose(m.push(x[:, 0])[truth], x[:, 0], atol=1e-4)
+    assert m.pull(torch.ones(40, 2, 3)).shape == (40, 2, 3)
+    with pytest.raises(ValueError, match="values must have 40 rows"):
+        m.pull(np.ones(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_tensors_give_tensors(dtype):
+    y, truth = moved(x := box())
+    m = gw.match(torch.tensor(x, dtype=dtype, requires_grad=True), torch.tensor(y, dtype=dtype))
+    assert m.indices.tolist() == truth.tolist()
+    assert m.coupling.dense().dtype == m.confidence.dtype == dtype
+
+
+def test_a_call_is_repeatable_and_leaves_no_trace():
+    x, y = box(1500), box(1400, 1)
+    before = x.copy(), torch.get_rng_state(), np.random.get_state()[1].copy()
+    first = gw.match(x, y, seed=3)
+    with torch.autocast("cpu"):
+        second = gw.match(x, y, seed=3)
+    assert (first.coupling.dense() == second.coupling.dense()).all()
+    after = x, torch.get_rng_state(), np.random.get_state()[1]
+    assert all((old == new).all() for old, new in zip(before, after))
+    assert torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("solver", [None, gw.LowRank(20)], ids=repr)
+def test_a_bent_mesh(solver):
+    source, target, truth = datasets.mesh_pair()
+    m = gw.match(source, target, solver=solver)
+    gaps = np.linalg.norm(target.vertices[m.indices] - target.vertices[truth], axis=1)
+    assert gaps.mean() < 0.01 * target.area**0.5
+    rows, columns = m.coupling.marginals()
+    np.testing.assert_allclose(rows, m.source.weights, rtol=1e-4)
+    assert columns.min() > 0
+
+
+def test_a_mesh_keeps_its_numbering_with_unused_vertices():
+    source, target, truth = datasets.mesh_pair(3)
+    padded = trimesh.Trimesh(np.r_[[[9.0, 9, 9]], source.vertices], source.faces + 1, process=False)
+    data = Data(pos=torch.tensor(target.vertices), face=torch.tensor(target.faces.T))
+    m = gw.match(padded, data)
+    assert m.indices[0] == -1
+    assert (m.indices[1:] == truth).mean() > 0.8
+
+
+def test_tiny_meshes_and_mixed_kinds():
+    cube = trimesh.creation.box([1, 2, 3])
+    m = gw.match(cube, cube)
+    assert m.indices.min() >= 0 and m.loss < 0.1
+    assert gw.match(cube, trimesh.PointCloud(box())).indices.shape == (8,)
+
+
+MEMORY = """
+import resource, numpy as np, gwmatch as gw
+gw.match(*np.random.rand(2, 1500, 3))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+x, y, truth = __import__("gwmatch.datasets").datasets.cloud_pair(40_000)
+m = gw.match(x, y)
+m.pull(y)
+print((m.indices == truth).mean(), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e6)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+def test_no_n_by_m_array_is_formed():
+    right, gigabytes = map(float, subprocess.check_output([sys.executable, "-c", MEMORY]).split())
+    assert right > 0.99
+    assert gigabytes < 1.6  # the size of one n x m array of bytes

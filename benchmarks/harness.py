@@ -5,8 +5,9 @@ import os
 import resource
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
+
+PATIENCE = 240  # seconds
 
 
 class Measured(NamedTuple):
@@ -33,10 +34,14 @@ def timed(call, score):
 
 
 def isolated(function, *args):
+    """A run that takes too long is stopped, and has no score."""
     for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers' NumPy
         os.environ.pop(setting, None)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(function, args).get(PATIENCE)
+        except multiprocessing.TimeoutError:
+            return Measured(None, PATIENCE, float("nan"))
 
 
 def row(*cells):
@@ -50,6 +55,8 @@ def table(title, *columns):
 
 
 def cost(measured):
+    if measured.score is None:
+        return f"stopped at {PATIENCE} s"
     return f"{measured.seconds:.3g} s, {measured.megabytes:,.0f} MB"
 
 

@@ -77,9 +77,14 @@ def _compare(title, sizes, seed, shrink):
             ours = isolated(measure, gwmatch, *case)
             peers = [isolated(measure, peer, *case, shrink) for peer in (pot, ott)]
             speedups.append(min(peer.seconds for peer in peers) / ours.seconds)
-            ratios.append(ours.score[0] / np.nanmin([peer.score[0] for peer in peers]))
+            ratios.append(
+                ours.score[0] / np.nanmin([peer.score[0] for peer in peers if peer.score])
+            )
             errors.append(ours.score[1])
-            cells = (f"{run.score[0]:.4g} in {cost(run)}" for run in (ours, *peers))
+            cells = (
+                (f"{run.score[0]:.4g} in " if run.score else "") + cost(run)
+                for run in (ours, *peers)
+            )
             row(family, f"{n:,}", rank, *cells, f"{speedups[-1]:.0f}x", f"{ratios[-1]:.3f}")
     speedup = geometric_mean(speedups)
     print()

@@ -146,7 +146,11 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path, capsys):
 def test_demo(tmp_path, capsys):
     assert main(["demo", "-o", str(tmp_path)]) == 0
     lines = capsys.readouterr().out.splitlines()[1:]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cloud.png", "graph.png", "mesh.png"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "cloud.png",
+        "graph.png",
+        "mesh.png",
+    ]
     assert [float(line.split()[3].rstrip("%")) > 95 for line in lines] == [True] * 3
 
 

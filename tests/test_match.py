@@ -33,7 +33,8 @@ def test_a_copy_of_a_featureless_cloud_is_recovered(dim, draw):
 
 
 @pytest.mark.parametrize(
-    ("scale_x", "scale_y", "offset"), [(1e-6, 1e-6, 0), (1e3, 1e3, 0), (1e-12, 1e12, 0), (1, 1, 1e6)]
+    ("scale_x", "scale_y", "offset"),
+    [(1e-6, 1e-6, 0), (1e3, 1e3, 0), (1e-12, 1e12, 0), (1, 1, 1e6)],
 )
 @pytest.mark.parametrize("solver", [None, gw.LowRank(10), gw.Entropic(), gw.FrankWolfe()], ids=repr)
 def test_units_and_offsets_change_nothing(scale_x, scale_y, offset, solver):

@@ -48,7 +48,9 @@ def test_gradients_in_the_factors(problem):
     g = torch.tensor([0.1, 0.2, 0.3, 0.4]).double().requires_grad_()
     plan, (A, B) = q / g @ r.T, (m.cost.dense() for m in (problem.x, problem.y))
     expected = torch.autograd.grad(-2 * (A @ plan @ B.T * plan).sum(), (q, r, g))
-    x, y = (torch.eye(len(m)).double() if m.basis is None else m.basis for m in (problem.x, problem.y))
+    x, y = (
+        torch.eye(len(m)).double() if m.basis is None else m.basis for m in (problem.x, problem.y)
+    )
     with torch.no_grad():
         wq, wr, omega = problem.linearize_groups(x.T @ q / g, y.T @ r / g, g[None])
     assert_close((-4 * x @ wq, -4 * y @ wr, 4 * omega[0]), expected)

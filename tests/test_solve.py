@@ -31,7 +31,10 @@ def space(form, n, seed):
 def test_the_loss_is_that_of_a_valid_plan(solver, source, target):
     x, y = space(source, 24, 0), space(target, 19, 1)
     result = gw.solve(x, y, solver=solver)
-    plan, (A, B), (a, b) = result.coupling.dense(), *zip(*((s.cost.dense(), s.weights) for s in (x, y)))
+    plan, (A, B), (a, b) = (
+        result.coupling.dense(),
+        *zip(*((s.cost.dense(), s.weights) for s in (x, y))),
+    )
     assert_valid(result, a.numpy(), b.numpy())
     assert not plan[3].any() and not plan[:, 3].any()
     assert result.loss == pytest.approx(loss_by_definition(A, B, plan), rel=1e-4)

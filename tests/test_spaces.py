@@ -89,7 +89,9 @@ def test_every_graph_type_gives_the_same_space():
 
 
 def test_edge_weights():
-    graph = nx.MultiGraph([(0, 1, {"weight": 2, "s": 4}), (0, 1, {"weight": 3}), (1, 2, {"weight": 0})])
+    graph = nx.MultiGraph(
+        [(0, 1, {"weight": 2, "s": 4}), (0, 1, {"weight": 3}), (1, 2, {"weight": 0})]
+    )
     assert gw.Space.from_graph(graph).cost.dense()[0].tolist() == [0, 2, 2]
     assert gw.Space.from_graph(graph).graph.strengths[1, 0] == 5
     assert gw.Space.from_graph(graph, weighted=False).cost.dense()[0].tolist() == [0, 1, 2]

@@ -101,6 +101,17 @@ def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
     return [rows.to(a.device), cols.to(a.device), mass.to(a)]
 
 
+def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int) -> Sparse:
+    kernel = _compiled("flow").resolve_blocks
+    entries = plan.rows[order].cpu(), plan.cols[order].cpu(), plan.values[order].cpu().double()
+    clouds = x.cpu().double(), y.cpu().double()
+    parts = _in_chunks(
+        lambda s: _on_host(kernel, *(t[s] for t in entries), *clouds, size), len(order), size
+    )
+    rows, cols, mass = (torch.cat(part) for part in zip(*parts))
+    return Sparse.of(rows, cols, mass, plan.shape).to(plan.dtype, x.device)
+
+
 def sparse_assignment(cost: Sparse, forfeit: float) -> Tensor:
     arguments = *cost.pattern.compressed, cost.values.cpu().double(), cost.shape[1], forfeit
     return _on_host(_compiled("flow").sparse_assignment, *arguments)[0]

@@ -99,6 +99,47 @@ def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, NDA
 
 
 @njit(cache=True, nogil=True)
+def _gather(ends: NDArray, mass: NDArray, slot: NDArray) -> tuple[NDArray, NDArray]:
+    """The distinct points among `ends`, and their masses. `slot` is all -1, and is left so."""
+    points, totals, count = np.zeros(len(ends), np.int64), np.zeros(len(ends)), 0
+    for e in range(len(ends)):
+        if slot[ends[e]] < 0:
+            slot[ends[e]], points[count], count = count, ends[e], count + 1
+        totals[slot[ends[e]]] += mass[e]
+    for k in range(count):
+        slot[points[k]] = -1
+    return points[:count], totals[:count]
+
+
+@njit(cache=True, nogil=True)
+def resolve_blocks(
+    rows: NDArray, cols: NDArray, mass: NDArray, x: NDArray, y: NDArray, size: int
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Replace each run of `size` entries of a plan by the best plan with the same marginals."""
+    slot = np.full(max(len(x), len(y)), -1, np.int32)
+    new_rows, new_cols = np.empty(2 * len(rows), np.int64), np.empty(2 * len(rows), np.int64)
+    new_mass, count = np.empty(2 * len(rows)), 0
+    for start in range(0, len(rows), size):
+        sources, a = _gather(rows[start : start + size], mass[start : start + size], slot)
+        targets, b = _gather(cols[start : start + size], mass[start : start + size], slot)
+        cost, largest = np.zeros((len(a), len(b))), 1e-300
+        for i in range(len(a)):
+            for j in range(len(b)):
+                for k in range(x.shape[1]):
+                    cost[i, j] += (x[sources[i], k] - y[targets[j], k]) ** 2
+                largest = max(largest, cost[i, j])
+        for i in range(len(a)):
+            for j in range(len(b)):
+                cost[i, j] /= largest
+        tails, heads, flow = network_simplex(cost, a, b)
+        for e in range(len(flow)):
+            if flow[e] > 1e-9 * a[tails[e]]:
+                new_rows[count], new_cols[count] = sources[tails[e]], targets[heads[e]]
+                new_mass[count], count = flow[e], count + 1
+    return new_rows[:count], new_cols[:count], new_mass[:count]
+
+
+@njit(cache=True, nogil=True)
 def sparse_assignment(
     starts: NDArray, cols: NDArray, cost: NDArray, width: int, forfeit: float
 ) -> tuple[NDArray]:

@@ -124,11 +124,11 @@ class Job:
         self.record("solve", repr(solver), run)
         return run
 
-    def refine(self, problem: Problem, plan: Matrix, softness: float) -> Matrix:
+    def refine(self, problem: Problem, plan: Matrix, hard: bool) -> Matrix:
         """Neighbouring points differ in the last digits of float32, so this works in wide."""
         dtype = wide(self.device)
-        run = refine(problem.rescaled(dtype), plan.to(dtype), softness, self.rng)
-        self.record("refine", "entropic transport", run)
+        run = refine(problem.rescaled(dtype), plan.to(dtype), hard, self.rng)
+        self.record("refine", "linear transport", run)
         return run.state
 
     def _given_plan(self, init: Any) -> Matrix:

@@ -24,7 +24,6 @@ from .inputs import EdgeOptions, as_spaces
 from .job import Job, Outcome, compressed
 
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
-SOFTNESS = 0.05  # see `refine`
 
 
 def match(
@@ -67,7 +66,7 @@ def match(
         elif x.kind == y.kind == "mesh" and not one_to_one:
             outcome = _refine_surfaces(job, problem, plan)
         else:
-            outcome = Outcome(job.refine(problem, plan, SOFTNESS), job.weights)
+            outcome = Outcome(job.refine(problem, plan, hard=False), job.weights)
         return _matching(job, outcome, one_to_one)
 
 

@@ -19,7 +19,6 @@ from .inputs import EdgeOptions, as_spaces
 from .job import Job, compressed
 
 OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
-HARD = 2e-3  # softness of a refinement that is after the lowest loss
 
 
 def solve(
@@ -101,7 +100,7 @@ def _best_plan(job: Job, solver: Solver | None) -> Matrix:
     if isinstance(solver, FrankWolfe):
         return job.solve(problem.rescaled(wide(job.device)), solver, None).state
     plan = job.solve(problem.rescaled(job.dtype), solver, None, thorough(keep=2)).state
-    return job.refine(problem, plan, HARD)
+    return job.refine(problem, plan, hard=True)
 
 
 def _require_gradient(spaces: tuple[Space, Space]) -> None:

@@ -13,6 +13,8 @@ SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
 BRUTE_FORCE = 20_000**2  # in many dimensions, fewer pairs than this are all compared
 NEIGHBOURS = 5
 TREES = 2
+ROUNDS = 20
+NEIGHBOURHOOD = 48  # entries of a plan that are solved together
 
 
 def embed(cost: Factored, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,3 +86,25 @@ def candidates(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sp
     trees = [orders(x, a, y, b, rng) for _ in range(TREES)]
     near = neighbours(x[:, :SEARCH_AXES], y[:, :SEARCH_AXES], NEIGHBOURS, trees[0][0])
     return squared_gaps(x, y, merge([near, *(monotone(a, b, *tree) for tree in trees)]))
+
+
+def polish(plan: Sparse, x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
+    """Towards the exact plan between two clouds, through exact solves on small neighbourhoods.
+
+    It starts from `plan` or from a monotone plan, whichever is cheaper. The marginals hold
+    throughout, and a round takes linear time.
+    """
+
+    def price(plan: Sparse) -> float:
+        return float(plan.values @ squared_gaps(x, y, plan).values)
+
+    plan = min(plan, monotone(a, b, *orders(x, a, y, b, rng)), key=price)
+    before = price(plan)
+    for _ in range(ROUNDS):
+        middles = x[plan.rows, :SEARCH_AXES] + y[plan.cols, :SEARCH_AXES]
+        order = orders(middles, plan.values, middles, plan.values, rng)[0]
+        plan = _kernels.resolve_blocks(plan, order, x, y, NEIGHBOURHOOD)
+        before, last = price(plan), before
+        if before >= 0.98 * last:
+            break
+    return plan

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 import torch
 from torch import Tensor
 
@@ -37,6 +39,10 @@ def monotone(a: Tensor, b: Tensor, rows: Tensor, cols: Tensor) -> Sparse:
     return Sparse.of(rows[i], cols[j], mass.to(a.dtype), (len(a), len(b)))
 
 
+@overload
+def make_feasible(plan: Dense, a: Tensor, b: Tensor) -> Dense: ...
+@overload
+def make_feasible(plan: Sparse, a: Tensor, b: Tensor, orders: list[Tensor] | None) -> Sparse: ...
 def make_feasible(
     plan: Dense | Sparse, a: Tensor, b: Tensor, orders: list[Tensor] | None = None
 ) -> Dense | Sparse:
@@ -60,3 +66,14 @@ def make_feasible(
 def marginal_error(plan: Matrix, a: Tensor, b: Tensor) -> float:
     """The larger L1 error of the two marginals."""
     return max(float((got - due).abs().sum()) for got, due in zip(plan.marginals(), (a, b)))
+
+
+def soften(plan: Sparse, odds: Sparse) -> Sparse:
+    """Let pairs of a plan's entries trade partners, which keeps the marginals.
+
+    `odds` is symmetric, with a row and a column per entry: the odds of a trade against none.
+    """
+    room = plan.values / (1 + odds.marginals()[0])
+    traded = odds.like(odds.values * torch.minimum(odds.by_row(room), odds.by_col(room)))
+    moved = Sparse.of(odds.by_row(plan.rows), odds.by_col(plan.cols), traded.values, plan.shape)
+    return merge([plan.like(plan.values - traded.marginals()[0]), moved])

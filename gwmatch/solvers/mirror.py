@@ -41,7 +41,7 @@ class LowRank(Solver):
     rank: int = 50
     _: KW_ONLY
     max_iter: int = 100
-    tol: float = 1e-2
+    tol: float = 5e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +63,9 @@ class LowRank(Solver):
             start = Start(hierarchy, hierarchy.to_cells(start, search.rounds[-1].cells))
         hierarchy, plans = start
         (coarse_x, x), (coarse_y, y) = _sides(hierarchy.x), _sides(hierarchy.y)
-        coarse, fine = (partial(_objective, level, problem) for level in (hierarchy.finest, problem))
+        coarse, fine = (
+            partial(_objective, level, problem) for level in (hierarchy.finest, problem)
+        )
         with small_steps(_kernels.fusable(x.basis) and _kernels.fusable(y.basis)):
             logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
             steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)

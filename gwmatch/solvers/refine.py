@@ -7,28 +7,30 @@ from torch import Generator, Tensor
 
 from .. import _kernels
 from .._iterate import Run, iterate
-from ..matrices import Dense, Factored, Matrix, Sparse
-from ..ot._candidates import candidates, embed, orders
-from ..ot._exact import make_feasible
+from ..matrices import Dense, Factored, Matrix, Sparse, merge
+from ..ot._candidates import candidates, embed, neighbours, orders, polish
+from ..ot._exact import exact, make_feasible, soften
 from ..problem import Problem
 from .anneal import anneal
 
+SOFTNESS = 0.05  # epsilon as a share of the loss
+TOL = 0.03
 DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
 FAINT = 1e-4  # entries below this share of their row's largest are dropped
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
-def refine(problem: Problem, plan: Matrix, softness: float, rng: Generator) -> Run[Matrix]:
-    """Entropic descent with epsilon at `softness` times the loss.
+def refine(problem: Problem, plan: Matrix, hard: bool, rng: Generator) -> Run[Matrix]:
+    """Entropic descent with epsilon tied to the loss, then exact transport where that is needed.
 
     The loss is the variance of what the plan cannot explain. So the plan turns hard between
-    copies, and stays as soft as the mismatch between inputs that differ.
+    copies, and unless `hard` it stays as soft as the mismatch between inputs that differ.
     """
     a, b = problem.weights
     floor = 100 * torch.finfo(a.dtype).eps * problem.spread
 
     def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
-        return max(softness * float(loss), floor), True
+        return max(SOFTNESS * float(loss), floor), True
 
     def restrict(gradient: Matrix) -> Dense | Sparse:
         if _is_small(gradient):
@@ -37,14 +39,38 @@ def refine(problem: Problem, plan: Matrix, softness: float, rng: Generator) -> R
         x, y = embed(gradient, a, b)
         return candidates(x, a, y, b, rng)
 
-    steps = anneal(problem, plan, schedule, 50, 1e-3, restrict)
-    run = iterate(steps, 40, 1e-2, 1e-6 * problem.spread)
+    sweeps = 200 if len(a) * len(b) <= DENSE_ENTRIES else 50
+    steps = anneal(problem, plan, schedule, sweeps, 1e-3, restrict)
+    run = iterate(steps, 40, TOL, 1e-6 * problem.spread)
     gradient, route = problem.linearize(run.state), None
     if isinstance(gradient, Factored):
         x, y = embed(gradient, a, b)
         route = orders(x, a, y, b, rng)
-    plan = make_feasible(sparsify(run.state, a, b, rng), a, b, route)
-    return Run(plan, run.loss, run.status, run.history)
+    rounded = make_feasible(sparsify(run.state, a, b, rng), a, b, route)
+    # Sharp plans converge slowly, and then rounding sends a few per cent of the mass far away.
+    if not hard and problem.loss(rounded) <= 1.1 * run.loss + floor:
+        return Run(rounded, run.loss, run.status, run.history)
+    if _is_small(gradient):
+        vertex = exact(gradient.dense(), a, b)
+    else:
+        vertex = polish(rounded, x, a, y, b, rng)
+    if not hard:
+        epsilon = schedule(0, run.loss)[0]
+        vertex = soften(vertex, _trades(vertex, gradient, problem.x.axes, epsilon))
+    return Run(vertex, run.loss, run.status, run.history)
+
+
+def _trades(plan: Sparse, gradient: Matrix, axes: Tensor, epsilon: float) -> Sparse:
+    """The odds that entropic transport gives to neighbouring entries trading partners."""
+    near = neighbours(axes[plan.rows], axes[plan.rows], 7)
+    near = merge([near, near.T])
+    near = near.where(near.rows != near.cols)
+    paid = gradient.at(plan.rows, plan.cols)
+    extra = near.like(
+        gradient.at(near.by_row(plan.rows), near.by_col(plan.cols)) - near.by_row(paid)
+    )
+    odds = ((extra.values + extra.T.values).clamp_(min=0) / (-2 * epsilon)).exp_()
+    return near.like(odds).where(odds > FAINT)
 
 
 def _is_small(matrix: Matrix) -> bool:

@@ -3,11 +3,14 @@
 import argparse
 from pathlib import Path
 
-from . import lowrank, real, sampled
+from .alignment import graphs, million, noise, rivals
+from .lowrank import lowrank, scaling, tuned
+from .real import real
+from .sampled import sampled
 
 SUITES = {
     suite.__name__: suite
-    for suite in (lowrank.lowrank, lowrank.tuned, lowrank.scaling, sampled.sampled, real.real)
+    for suite in (lowrank, tuned, scaling, sampled, real, graphs, noise, rivals, million)
 }
 
 if __name__ == "__main__":

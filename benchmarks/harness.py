@@ -7,7 +7,7 @@ import time
 import warnings
 from typing import Any, NamedTuple
 
-PATIENCE = 240  # seconds
+PATIENCE = 90  # seconds
 
 
 class Measured(NamedTuple):
@@ -33,15 +33,15 @@ def timed(call, score):
     return Measured(score(result), seconds, megabytes)
 
 
-def isolated(function, *args):
+def isolated(function, *args, patience=PATIENCE):
     """A run that takes too long is stopped, and has no score."""
     for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers' NumPy
         os.environ.pop(setting, None)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
-            return pool.apply_async(function, args).get(PATIENCE)
+            return pool.apply_async(function, args).get(patience)
         except multiprocessing.TimeoutError:
-            return Measured(None, PATIENCE, float("nan"))
+            return Measured(None, patience, float("nan"))
 
 
 def row(*cells):
@@ -56,7 +56,7 @@ def table(title, *columns):
 
 def cost(measured):
     if measured.score is None:
-        return f"stopped at {PATIENCE} s"
+        return f"stopped at {measured.seconds} s"
     return f"{measured.seconds:.3g} s, {measured.megabytes:,.0f} MB"
 
 

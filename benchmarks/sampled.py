@@ -58,8 +58,13 @@ def sampled(options):
     table("Sampled factors: true loss", "Input", "gwmatch", "POT", "Speed-up", "Loss / POT's")
     speedups, ratios = [], []
     for name in ["blobs", "snare"] if options.data else ["blobs"]:
-        for seed in range(options.seed, options.seed + (1 if options.quick else 2)):
-            ours, peer = (isolated(measure, m, name, options.data, seed) for m in (gwmatch, pot))
+        for seed in range(
+            options.seed, options.seed + (1 if options.quick or name == "blobs" else 3)
+        ):
+            ours, peer = (
+                isolated(measure, m, name, options.data, seed, patience=3600)
+                for m in (gwmatch, pot)
+            )
             speedups.append(peer.seconds / ours.seconds)
             ratios.append(ours.score / peer.score)
             cells = (f"{run.score:.4g} in {cost(run)}" for run in (ours, peer))

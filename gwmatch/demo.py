@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
@@ -12,7 +13,11 @@ from .api.matching import match
 
 
 def run(folder: Path) -> None:
-    pairs = {"graph": datasets.graph_pair, "mesh": datasets.mesh_pair, "cloud": datasets.cloud_pair}
+    pairs: dict[str, Callable[[], datasets.Pair]] = {
+        "graph": datasets.graph_pair,
+        "mesh": datasets.mesh_pair,
+        "cloud": datasets.cloud_pair,
+    }
     print("The first run compiles kernels, which adds some seconds to its times.")
     for name, make in pairs.items():
         pair = make()

@@ -103,7 +103,9 @@ class Space:
 
         held, cpu = as_graph(graph, name, weighted, length, strength), torch.device("cpu")
         title = f"shortest path, {held.describe('length')}"
-        metric = shortest_paths(title, held.lengths, held.directed, cpu)
+        metric = shortest_paths(
+            title, len(held), held.strengths.nnz, lambda: held.lengths, held.directed, cpu
+        )
         measure = as_weights(weights, len(held), cpu), held.edges.labels
         return Space(metric, *measure, cost_rank, graph=held)
 

@@ -97,8 +97,8 @@ def test_low_rank_finds_planted_clusters(init, metric):
 
 @every_solver
 def test_a_given_plan_is_the_start(solver):
-    half = box(20)
-    x = np.r_[half + [1, 0, 0], half * [-1, 1, 1] - [1, 0, 0]]
+    half = box(20) + 1
+    x = np.r_[half, half * [-1, 1, 1]]
     same, mirrored = np.eye(40), np.roll(np.eye(40), 20, 1)
     assert gw.solve(x, x, solver=solver, init=same).coupling.dense()[:20, :20].sum() > 0.45
     assert gw.solve(x, x, solver=solver, init=mirrored).coupling.dense()[:20, :20].sum() < 0.05

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -29,18 +30,26 @@ def reduce_arcs(
     return csr_array((values, (keys % n).astype(np.int32), starts.astype(np.int32)), shape=(n, n))
 
 
-def shortest_paths(name: str, lengths: csr_array, directed: bool, device: torch.device) -> Metric:
-    """An undirected graph must list each edge both ways."""
+def shortest_paths(
+    name: str,
+    n: int,
+    arcs: int,
+    lengths: Callable[[], csr_array],
+    directed: bool,
+    device: torch.device,
+) -> Metric:
+    """`lengths` is called on first use. An undirected graph must list each edge both ways."""
+    forth = cache(lengths)
+    back = cache(lambda: forth().T.tocsr())
 
-    def rows(arcs: csr_array, index: Tensor) -> Tensor:
-        distances = csgraph.dijkstra(arcs, directed=True, indices=index.cpu().numpy())
+    def rows(graph: Callable[[], csr_array], index: Tensor) -> Tensor:
+        distances = csgraph.dijkstra(graph(), directed=True, indices=index.cpu().numpy())
         return torch.from_numpy(distances).to(device, wide(device))
 
     def first() -> int:
-        part = csgraph.connected_components(lengths, directed=False)[1]
-        reach = lengths @ (lengths @ lengths.sum(1))
+        part = csgraph.connected_components(forth(), directed=False)[1]
+        reach = forth() @ (forth() @ forth().sum(1))
         return int(np.where(part == np.bincount(part).argmax(), reach, -1).argmax())
 
-    n = lengths.shape[0]
-    cols = partial(rows, lengths.T.tocsr()) if directed else None
-    return Metric(name, n, partial(rows, lengths), first, n + lengths.nnz, cols)
+    cols = partial(rows, back) if directed else None
+    return Metric(name, n, partial(rows, forth), first, n + arcs, cols)

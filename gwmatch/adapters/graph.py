@@ -29,6 +29,7 @@ class Graph:
     edges: Edges
     attribute: str | None  # where the values came from
     meaning: str | None  # "length" or "strength"; None if they serve as either
+    origin: Any  # the user's object, for its other attributes
 
     def __len__(self) -> int:
         return len(self.edges.labels)
@@ -65,6 +66,38 @@ class Graph:
         arcs = self._arcs(values, np.add)
         return arcs if self.directed else arcs.maximum(arcs.T)
 
+    def node_values(self, attribute: str, name: str) -> Any:
+        if hasattr(self.origin, "is_multigraph"):
+            values = [self.origin.nodes[label].get(attribute) for label in self.edges.labels]
+            lacking = [label for label, value in zip(self.edges.labels, values) if value is None]
+            if lacking:
+                raise ValueError(f"node {lacking[0]!r} of {name} has no attribute {attribute!r}")
+            return values
+        if not (hasattr(self.origin, "edge_index") and attribute in self.origin):
+            raise ValueError(f"{name} has no node attribute {attribute!r}")
+        return self.origin[attribute]
+
+    def edge_values(self, attribute: str, name: str) -> list[Hashable]:
+        values: list = []
+        if hasattr(self.origin, "is_multigraph"):
+            values = [value for _, _, value in self.origin.edges(data=attribute)]
+        elif hasattr(self.origin, "edge_index") and attribute in self.origin:
+            values = self.origin[attribute]
+            values = values if isinstance(values, list) else self.origin[attribute].tolist()
+        if len(values) != len(self.edges.tails) or (values and all(v is None for v in values)):
+            raise ValueError(f"{name} has no edge attribute {attribute!r}")
+        return [tuple(value) if isinstance(value, list) else value for value in values]
+
+    def conserved(self, other: Graph, indices: NDArray) -> int:
+        """The edges that a map sends to edges of the other graph; parallel ones count once."""
+        arcs = self.strengths.tocoo()
+        tails, heads = indices[arcs.row], indices[arcs.col]
+        counted = (tails >= 0) & (heads >= 0) & (self.directed | (arcs.row <= arcs.col))
+        counted &= arcs.data > 0
+        if not counted.any():
+            return 0
+        return int(np.count_nonzero(other.strengths[tails[counted], heads[counted]]))
+
     def describe(self, use: str) -> str:
         if self.attribute is None:
             return "unweighted"
@@ -93,7 +126,7 @@ def as_graph(
     if edges.values is None:
         if named is not None:
             raise ValueError(f"{name} has no edge attribute {named!r}")
-        return Graph(edges, None, None)
+        return Graph(edges, None, None, graph)
     bad = ~(np.isfinite(edges.values) & (edges.values >= 0))
     if bad.any():
         e = bad.argmax()
@@ -101,7 +134,7 @@ def as_graph(
         what = "negative" if value < 0 else "NaN" if np.isnan(value) else "infinite"
         raise ValueError(f"{name} has an edge whose {attribute} is {what}: {ends}")
     meaning = None if named is None else "length" if strength is None else "strength"
-    return Graph(edges, attribute, meaning)
+    return Graph(edges, attribute, meaning, graph)
 
 
 def _from_networkx(graph: Any, attribute: str | None, name: str) -> Edges:

@@ -63,7 +63,7 @@ class Surface:
         arcs = (u, v, length), seams, _across(x, u, v, apex, length)
         tails, heads, values = map(np.concatenate, zip(*arcs))
         lengths = reduce_arcs(n, tails, heads, values, np.minimum, both_ways=True)
-        return shortest_paths("geodesic", lengths, False, self.device)
+        return shortest_paths("geodesic", n, lengths.nnz, lambda: lengths, False, self.device)
 
     def eigenbasis(self, count: int) -> Tensor:
         """The smoothest functions on the surface: the cotangent Laplacian's first eigenvectors."""

@@ -97,7 +97,9 @@ def _along_neighbours(points: Tensor, neighbors: int | None) -> Metric:
     gaps, heads = KDTree(x).query(x, count, workers=torch.get_num_threads())
     tails = np.repeat(np.arange(n), count)
     lengths = reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
-    return shortest_paths(f"{count - 1}-nn geodesic", lengths, False, points.device)
+    return shortest_paths(
+        f"{count - 1}-nn geodesic", n, lengths.nnz, lambda: lengths, False, points.device
+    )
 
 
 def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
@@ -131,5 +133,5 @@ def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
     def first() -> int:
         return int(cost.marginals()[0].argmax())
 
-    cols = None if symmetric else reader(cost.T)
-    return Metric("given", n, reader(cost), first, n, cols, lambda: cost), device
+    reverse = None if symmetric else reader(cost.T)
+    return Metric("given", n, reader(cost), first, n, reverse, lambda: cost), device

@@ -1,36 +1,179 @@
-"""Refinement for graphs, whose fine cost is the adjacency matrix."""
+"""`match` between two graphs: what goes into their refinement, and what comes out."""
 
 from __future__ import annotations
 
+from functools import partial
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
-from torch.nn.functional import pad
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from torch import Tensor
 
 from .._iterate import iterate
-from ..matrices import Matrix, Sparse
+from .._kernels.threads import small_steps
+from ..adapters.features import Features, as_anchors, as_codes, as_features
+from ..adapters.geodesic import reduce_arcs
+from ..adapters.graph import Graph
+from ..graphs import repair
+from ..graphs.confidence import confidence
+from ..graphs.growth import complete, filled, first_map
+from ..graphs.pair import Attributed, Pair, inverse, lay_out
+from ..graphs.symmetry import Symmetry
+from ..matrices import Dense, Matrix, Pattern, Sparse
 from ..measure import Measure
-from ..ot._exact import exact
 from ..problem import Problem
 from ..solvers import frank_wolfe
 from ..solvers.convex import relax
+from ..solvers.refine import point_map, sparsify
 from .job import Job, Outcome
 
+ROUNDS = 100
+TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
-def align(job: Job, coarse: Matrix | None, one_to_one: bool) -> Outcome:
-    n, m = map(len, job.spaces)
-    size, measures = max(n, m), []
-    w = torch.full((size,), 1 / size, dtype=job.dtype, device=job.device)
-    for space in job.spaces:
-        coo = space.graph.strengths.tocoo()
-        rows, cols = (torch.tensor(k, dtype=torch.int64) for k in (coo.row, coo.col))
-        values = torch.tensor(coo.data / (coo.data.mean() if coo.nnz else 1))
-        cost = Sparse.of(rows, cols, values, (size, size)).to(job.dtype, job.device)
-        measures.append(Measure(cost, w, not space.graph.directed))
-    problem = Problem(*measures)
-    job.record("costs", "adjacency")
-    start = None if coarse is None else pad(coarse.dense(), (0, size - m, 0, size - n))
-    plan = relax(problem, start, job.rng)
-    job.record("init", "convex relaxation")
-    run = iterate(frank_wolfe.descend(problem, plan), 15, 1e-4, problem.spread)
-    job.record("refine", "FrankWolfe", run)
-    vertex = exact(-run.state.dense(), w, w)
-    return Outcome(vertex, (w, w), vertex.cols)
+
+class Hints(NamedTuple):
+    features: Features | None
+    alpha: float
+    anchors: NDArray
+    edge_labels: list[csr_array] | None
+
+
+def read_hints(
+    x: Graph, y: Graph, features: Any, alpha: float, anchors: Any, edge_labels: str | None
+) -> Hints:
+    if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
+        raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
+    if isinstance(features, str):
+        features = x.node_values(features, "source"), y.node_values(features, "target")
+    if features is not None:
+        if not (isinstance(features, tuple | list) and len(features) == 2):
+            raise ValueError("features must be an attribute's name, or a pair of arrays")
+        features = as_features(features, (len(x), len(y)))
+    labels = None
+    if edge_labels is not None:
+        listed = x.edge_values(edge_labels, "source"), y.edge_values(edge_labels, "target")
+        codes = np.split(1 + as_codes([*listed[0], *listed[1]], "edge_labels"), [len(listed[0])])
+        labels = [
+            reduce_arcs(len(graph), graph.edges.tails, graph.edges.heads, code, np.maximum, True)
+            for graph, code in zip((x, y), codes)
+        ]
+    return Hints(features, alpha, as_anchors(anchors, x.edges.labels, y.edges.labels), labels)
+
+
+def align(job: Job, graphs: tuple[Graph, Graph], hints: Hints, guess: NDArray | None) -> Outcome:
+    """`guess` is a partial one-to-one map from an earlier stage."""
+    seed = int(torch.randint(2**30, (), generator=job.rng))
+    rng, sides = np.random.default_rng(seed), _sides(graphs, hints)
+    (n, m), anchors = map(len, graphs), hints.anchors
+    flip = (sides[0].strengths.nnz, n) > (sides[1].strengths.nnz, m)
+    if flip:
+        sides, anchors = sides[::-1], inverse(anchors, m)
+        guess = None if guess is None else inverse(guess, m)
+    pair = lay_out(sides[0], sides[1], anchors, max(hints.alpha, 1e-3), rng)
+    job.record(
+        "costs", "adjacency, " + "; ".join(dict.fromkeys(g.describe("strength") for g in graphs))
+    )
+
+    guess = None if guess is None else _under_anchors(pair, guess)
+    symmetry = Symmetry(pair)
+    image = symmetry.isomorphism(seed)
+    exact = image is not None
+    if image is None and pair.crowded:
+        image = _solve_crowded(job, pair, guess)
+    else:
+        if image is None:
+            pair, image = first_map(pair, rng)
+        if guess is not None:
+            repair.splice(pair, image, complete(pair, guess))
+        job.record("init", "colour refinement" if exact else "growth from seeds")
+        steps = repair.mend(pair, image, partial(_solve_patch, job, pair.directed), rng)
+        job.record(
+            "refine", "local repair", iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
+        )
+    sure = 1 / symmetry.twins(image) if exact else confidence(pair, image, symmetry, rng)
+    if flip:
+        image = inverse(image)
+        sure = sure[image]
+    return _outcome(job, graphs, hints, np.where(image < m, image, -1)[:n], sure[:n])
+
+
+def _sides(graphs: tuple[Graph, Graph], hints: Hints) -> list[Attributed]:
+    n, m = map(len, graphs)
+    points = np.zeros((n + m, 0)) if hints.features is None else hints.features.points()
+    labels = hints.edge_labels or [None, None]
+    return [
+        Attributed(graph.strengths, graph.directed, features, label)
+        for graph, features, label in zip(graphs, np.split(points, [n]), labels)
+    ]
+
+
+def _under_anchors(pair: Pair, guess: NDArray) -> NDArray:
+    guess = np.pad(guess, (0, len(pair) - len(guess)), constant_values=-1)
+    return np.where(
+        pair.anchors >= 0, pair.anchors, np.where(np.isin(guess, pair.anchors), -1, guess)
+    )
+
+
+def _sparse(matrix: csr_array, like: Tensor) -> Sparse:
+    matrix.sum_duplicates()
+    coo = matrix.tocoo()
+    rows, cols = (torch.from_numpy(k.astype(np.int64)).to(like.device) for k in (coo.row, coo.col))
+    return Sparse(Pattern(rows, cols, coo.shape), torch.tensor(coo.data).to(like))
+
+
+def _relaxed(
+    job: Job, directed: bool, A: csr_array, B: csr_array, reward: NDArray
+) -> tuple[Problem, Tensor]:
+    w = torch.full((len(reward),), 1 / len(reward), dtype=job.dtype, device=job.device)
+    costs: list[Matrix] = [_sparse(side, w) for side in (A, B)]
+    if A.nnz > len(w) ** 2 / 10:
+        costs = [Dense(cost.dense()) for cost in costs]
+    problem = Problem(Measure(costs[0], w, not directed), Measure(costs[1], w, not directed))
+    with small_steps(len(w) < repair.PATCH):
+        return problem, relax(problem, torch.from_numpy(reward).to(w), job.rng)
+
+
+def _rounded(job: Job, problem: Problem, plan: Matrix) -> NDArray:
+    a, b = problem.weights
+    return point_map(sparsify(plan, a, b, job.rng), a, b, True).cpu().numpy()
+
+
+def _solve_patch(job: Job, directed: bool, A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
+    problem, plan = _relaxed(job, directed, A, B, reward)
+    return _rounded(job, problem, Dense(plan))
+
+
+def _solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
+    """Where most pairs are edges, a neighbour is no witness, and dense products are cheapest."""
+
+    def solve(A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
+        problem, plan = _relaxed(job, pair.directed, A, B, reward)
+        job.record("init", "convex relaxation")
+        linear = torch.from_numpy(reward).to(plan) * (-4 / len(plan))
+        run = iterate(frank_wolfe.descend(problem, plan, linear), ROUNDS, 1e-4, problem.spread)
+        job.record("refine", "FrankWolfe", run)
+        return _rounded(job, problem, run.state)
+
+    image = repair.solve_part(pair, filled(pair.anchors), np.flatnonzero(pair.anchors < 0), solve)
+    if guess is not None:
+        repair.splice(pair, image, filled(guess))
+    return image
+
+
+def _outcome(
+    job: Job, graphs: tuple[Graph, Graph], hints: Hints, indices: NDArray, sure: NDArray
+) -> Outcome:
+    """Each matched pair has the same mass, and the larger graph's other nodes have none."""
+    rows, like = np.flatnonzero(indices >= 0), job.weights[0]
+    cols, shape = indices[rows], tuple(map(len, graphs))
+    plan = _sparse(csr_array((np.full(len(rows), 1 / len(rows)), (rows, cols)), shape), like)
+    gaps = graphs[0].strengths[rows][:, rows] - graphs[1].strengths[cols][:, cols]
+    loss = float(gaps.data @ gaps.data) / len(rows) ** 2  # what the loss is on a permutation
+    if hints.features is not None:
+        misfit = hints.features.cost(rows, shape[0] + cols).mean()
+        loss = hints.alpha * loss + (1 - hints.alpha) * float(misfit)
+    found = (torch.from_numpy(t).to(job.device) for t in (indices, sure * (indices >= 0)))
+    return Outcome(plan, plan.marginals(), loss, *found)

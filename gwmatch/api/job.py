@@ -35,11 +35,24 @@ from ..space import Space
 class Outcome(NamedTuple):
     plan: Matrix
     marginals: tuple[Tensor, Tensor]  # those that the plan is meant to have
-    indices: Tensor | None = None  # the point map, if it came with the plan
+    loss: float | None = None  # these three are worked out from the plan unless they came with it
+    indices: Tensor | None = None
+    confidence: Tensor | None = None
 
 
 class Job:
     """Solvers see only the points that have weight, and costs of unit size."""
+
+    spaces: tuple[Space, Space]
+    rng: torch.Generator
+    tensors: bool  # whether results are tensors
+    device: torch.device
+    dtype: torch.dtype  # of the solvers
+    result_dtype: torch.dtype
+    supports: list[Tensor | None]  # the points that have weight, unless all do
+    weights: tuple[Tensor, Tensor]
+    stages: list[Stage]
+    _clock: float
 
     def __init__(self, source: Space, target: Space, seed: int, device: Any, dtype: Any) -> None:
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
@@ -56,7 +69,7 @@ class Job:
             for space in self.spaces
         ]
         self.weights = self.on_support(0, source.weights), self.on_support(1, target.weights)
-        self.stages: list[Stage] = []
+        self.stages = []
         self._clock = perf_counter()
 
     @contextmanager
@@ -91,7 +104,7 @@ class Job:
             if (keep := self._selector(side, dtype)) is not None:
                 cost = keep @ cost @ keep.T
             measures.append(Measure(cost, weights, space.metric.cols is None))
-        return Problem(*measures)
+        return Problem(measures[0], measures[1])
 
     def prepare(self, spaces: tuple[Space, Space] | None = None) -> Problem:
         """The same problem, recorded as a stage."""

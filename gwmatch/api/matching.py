@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,6 @@ from ..solvers.refine import point_map, sparsify
 from ..solvers.search import thorough
 from ..solvers.spectral import EIGENVECTORS, zoom_out
 from ..space import Space
-from .graphs import align
 from .inputs import EdgeOptions, as_spaces
 from .job import Job, Outcome, compressed
 
@@ -30,6 +30,10 @@ def match(
     source: Any,
     target: Any,
     *,
+    features: Any = None,
+    alpha: float = 0.5,
+    anchors: Mapping[Hashable, Hashable] | None = None,
+    edge_labels: str | None = None,
     init: Any = None,
     solver: Solver | None = None,
     refine: bool = True,
@@ -48,26 +52,56 @@ def match(
     `solve`, and `refine=False` keeps the solver's own plan. Graphs, and clouds of one size, are
     matched one to one unless `one_to_one` says otherwise. Edge weights count as strengths; see
     `Space.from_graph` for `weighted`, `length` and `strength`.
+
+    Between graphs, `features` is a node attribute's name or a pair of arrays, numeric or text,
+    and `alpha` weights structure against them. `anchors` maps source labels to the target
+    labels that they must take. `edge_labels` names an edge attribute that should agree.
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     x, y = as_spaces(source, target, edges)
-    job, graphs = Job(x, y, seed, device, dtype), x.kind == y.kind == "graph"
+    job = Job(x, y, seed, device, dtype)
     if one_to_one is None:
-        one_to_one = graphs or (len(x) == len(y) and all(map(_evenly_weighted, (x, y))))
+        even = len(x) == len(y) and all(map(_evenly_weighted, (x, y)))
+        one_to_one = even or x.kind == y.kind == "graph"
     with job.running():
-        plan = None
-        if not (graphs and refine and solver is None and init is None):
-            problem = job.prepare(_costs_for_matching(x, y))
-            plan = _arrange(job, problem, solver, init)
-        if plan is None or (graphs and refine):
-            outcome = align(job, plan, one_to_one)
-        elif not refine:
-            outcome = Outcome(plan, job.weights)
-        elif x.kind == y.kind == "mesh" and not one_to_one:
-            outcome = _refine_surfaces(job, problem, plan)
+        if (
+            x.graph
+            and y.graph
+            and refine
+            and one_to_one
+            and all(kept is None for kept in job.supports)
+        ):
+            from .graphs import align, read_hints
+
+            hints = read_hints(x.graph, y.graph, features, alpha, anchors, edge_labels)
+            guess = None
+            if solver is not None or init is not None:
+                plan = _by_distances(job, solver, init, refine, one_to_one).plan
+                guess = _point_map(job, plan, one_to_one).cpu().numpy()
+            outcome = align(job, (x.graph, y.graph), hints, guess)
+        elif any(hint is not None for hint in (features, anchors, edge_labels)):
+            raise ValueError(
+                "features, anchors and edge_labels need two graphs, matched one to one with "
+                "refinement, whose nodes all have weight"
+            )
         else:
-            outcome = Outcome(job.refine(problem, plan, hard=False), job.weights)
+            outcome = _by_distances(job, solver, init, refine, one_to_one)
         return _matching(job, outcome, one_to_one)
+
+
+def _by_distances(
+    job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: bool
+) -> Outcome:
+    problem = job.prepare(_costs_for_matching(*job.spaces))
+    if solver is None:
+        solver = Entropic() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
+    search = thorough(keep=2) if isinstance(solver, LowRank) else None
+    plan = job.solve(problem.rescaled(job.dtype), solver, init, search).state
+    if not refine:
+        return Outcome(plan, job.weights)
+    if all(space.kind == "mesh" for space in job.spaces) and not one_to_one:
+        return _refine_surfaces(job, problem, plan)
+    return Outcome(job.refine(problem, plan, hard=False), job.weights)
 
 
 def _evenly_weighted(space: Space) -> bool:
@@ -83,13 +117,6 @@ def _costs_for_matching(x: Space, y: Space) -> tuple[Space, Space]:
     return compressed(x), compressed(y)
 
 
-def _arrange(job: Job, problem: Problem, solver: Solver | None, init: Any) -> Matrix:
-    if solver is None:
-        solver = Entropic() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
-    search = thorough(keep=2) if isinstance(solver, LowRank) else None
-    return job.solve(problem.rescaled(job.dtype), solver, init, search).state
-
-
 def _refine_surfaces(job: Job, problem: Problem, plan: Matrix) -> Outcome:
     bases, dtype = [], wide(job.device)
     for side, space in enumerate(job.spaces):
@@ -100,19 +127,27 @@ def _refine_surfaces(job: Job, problem: Problem, plan: Matrix) -> Outcome:
     return Outcome(run.state, (job.weights[0], run.state.marginals()[1]))
 
 
+def _point_map(job: Job, plan: Matrix, one_to_one: bool) -> Tensor:
+    entries = sparsify(plan.to(wide(job.device)), *job.weights, job.rng)
+    return point_map(entries, *job.weights, one_to_one)
+
+
 def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
-    plan, indices = outcome.plan.to(wide(job.device)), outcome.indices
-    if indices is None:
-        indices = point_map(sparsify(plan, *job.weights, job.rng), *job.weights, one_to_one)
-    coupling, *fields = job.report(plan, float(job.problem().loss(plan)), outcome.marginals)
-    per_point = map(coupling.export, _in_user_numbering(job, plan, indices))
-    return Matching(coupling, *fields, *job.spaces, *per_point)
+    plan, marginals, loss, indices, confidence = outcome
+    plan = plan.to(wide(job.device))
+    if loss is None or indices is None or confidence is None:
+        loss = float(job.problem().loss(plan))
+        indices, confidence = _in_user_numbering(job, plan, _point_map(job, plan, one_to_one))
+    coupling, loss, error, stages = job.report(plan, loss, marginals)
+    per_point = coupling.export(indices), coupling.export(confidence.to(job.result_dtype))
+    return Matching(coupling, loss, error, stages, *job.spaces, *per_point)
 
 
 def _in_user_numbering(job: Job, plan: Matrix, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """The map, and the share of each point's mass that follows it."""
     rows = (indices >= 0).nonzero()[:, 0]
     cols = indices[rows]
-    share = (plan.at(rows, cols) / plan.marginals()[0][rows]).clamp(0, 1).to(job.result_dtype)
+    share = (plan.at(rows, cols) / plan.marginals()[0][rows]).clamp(0, 1)
     rows, cols = (k if kept is None else kept[k] for k, kept in zip((rows, cols), job.supports))
     n = len(job.spaces[0])
     indices, confidence = torch.full((n,), -1, device=job.device), share.new_zeros(n)

@@ -108,7 +108,7 @@ def project(x: Side, y: Side, logits: Logits, tol: float, passes: int) -> tuple[
         if not left or float(imbalance.max()) <= tol:
             break
         back = None
-        if step is not None:
+        if step is not None and slope is not None:
             # The dual's slope along the last step: unchanged on a plateau, reversed past a ridge.
             ratio = (excess @ step.mT) / slope
             reach = torch.where(ratio > 0.4, 2.5, 1.0) * reach

@@ -33,18 +33,15 @@ def sinkhorn(
     They end when the L1 error of the columns is within `tol`. A `damping` of
     `rho / (rho + epsilon)` turns that constraint into the penalty `rho * KL(columns | b)`.
     """
-    potential = torch.zeros_like(b) if potential is None else potential
-    left = max_sweeps
+    g, left = torch.zeros_like(b) if potential is None else potential, max_sweeps
 
     def scaling(columns: Tensor) -> Tensor:
         if damping == 1:
             return b / columns
-        return (
-            damping * (b / columns).log() + (1 - damping) * (b.log() - potential / epsilon)
-        ).exp()
+        return (damping * (b / columns).log() + (1 - damping) * (b.log() - g / epsilon)).exp()
 
     while True:
-        z = cost.by_col(potential) - cost.values
+        z = cost.by_col(g) - cost.values
         z -= cost.by_row(cost.like(z).row_max())
         kernel = cost.like(z.div_(epsilon).clamp_(min=LOG_FLOOR).exp_())
         across, u = kernel.T, a / kernel.marginals()[0]
@@ -58,10 +55,10 @@ def sinkhorn(
             done = left <= 0 or float(((v - scaling(columns)) * columns).abs().sum(-1).max()) <= tol
             if done or v.log().abs().max() > LOG_DRIFT:
                 break
-        potential = potential + epsilon * v.log()
+        g = g + epsilon * v.log()
         if done:
             plan = z.mul_(cost.by_col(v)).mul_(cost.by_row(u))
-            return cost.like(plan), potential  # type: ignore[return-value]
+            return cost.like(plan), g  # type: ignore[return-value]
 
 
 def dual_value(cost: Dense | Sparse, a: Tensor, b: Tensor, potential: Tensor) -> Tensor:

@@ -27,7 +27,9 @@ def own_edges(space: Space) -> tuple[NDArray, NDArray | None, bool]:
         _, tails, heads, values, _ = space.graph.edges
         directed, weighted = space.graph.directed, values is not None
         how = np.minimum if space.graph.meaning == "length" else np.add
-        arcs = reduce_arcs(len(space), tails, heads, values if weighted else tails * 0 + 1, how)
+        arcs = reduce_arcs(
+            len(space), tails, heads, np.ones(len(tails)) if values is None else values, how
+        )
         if not directed:
             coo = arcs.tocoo()
             arcs = reduce_arcs(len(space), coo.row, coo.col, coo.data, np.maximum, True)

@@ -23,12 +23,15 @@ class Matching(Solution):
     source: Space
     target: Space
     indices: Any  # for each source point, its target's position; -1 if unmatched
-    confidence: Any  # for each source point, the share of its mass that goes to that target
+    confidence: Any  # for each source point, in [0, 1]: low where other targets fit as well
 
     def __repr__(self) -> str:
         matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
+        edges = (
+            "" if self.conserved_edges is None else f"{self.conserved_edges:,} edges conserved, "
+        )
         return (
-            f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, "
+            f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, {edges}"
             f"mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
             f"{self.status}, {seconds:.2f} s)"
         )
@@ -38,6 +41,15 @@ class Matching(Solution):
         """From source labels to target labels, for matched points."""
         pairs = zip(self.source.labels, self.indices.tolist())
         return {label: self.target.labels[j] for label, j in pairs if j >= 0}
+
+    @cached_property
+    def conserved_edges(self) -> int | None:
+        """Between graphs, how many of the source's edges the map sends to edges of the target."""
+        if self.source.graph is None or self.target.graph is None:
+            return None
+        return self.source.graph.conserved(
+            self.target.graph, torch.as_tensor(self.indices).cpu().numpy()
+        )
 
     def pull(self, values: Any) -> Any:
         """Average values on the target into one row per source point; NaN where it has no mass."""

@@ -13,27 +13,32 @@ from ..matrices import Dense
 from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
 
-STEPS = 100
+STEPS = 60
 STEP = 0.3  # root mean square change of the logits, before momentum
 MOMENTUM = 0.9
 
 
-def relax(problem: Problem, start: Tensor | None, rng: Generator) -> Tensor:
-    """Mirror descent with momentum, from a flat plan or from one tilted towards `start`."""
+def relax(problem: Problem, reward: Tensor, rng: Generator) -> Tensor:
+    """Mirror descent with momentum from a flat plan, between equally many equal weights.
+
+    `reward` is what each pair earns on its own, counted in conserved edges.
+    """
     a, b = problem.weights
-    logits = 0.01 * torch.rand(problem.shape, generator=rng).to(a)
-    if start is not None:
-        logits += (start / a[:, None] / b + 1).log()
-    velocity, potential = torch.zeros_like(logits), None
+    cost = 0.01 * torch.rand(problem.shape, generator=rng).to(a)  # the negative logits
+    velocity, potential = torch.zeros_like(cost), None
+    pairs = problem.directions(problem.x.cost, problem.y.cost)
+    pull = reward * (-2 * len(pairs) / len(a))
     for _ in range(STEPS):
-        plan, potential = sinkhorn(Dense(-logits), a, b, 1.0, potential, max_sweeps=5)
-        terms = []
-        for A, B in problem.directions(problem.x.cost, problem.y.cost):
-            residual = Dense((A @ plan).dense() - (plan @ B).dense())
-            terms.append((A.T @ residual).dense() - (residual @ B.T).dense())
-        gradient, p = sum(terms[1:], terms[0]), plan.values
-        gradient -= (p * gradient).sum(1, keepdim=True) / a[:, None]
-        gradient -= (p * gradient).sum(0) / b
-        size = float((p * gradient.square()).sum().sqrt()) or 1.0
-        logits -= velocity.mul_(MOMENTUM).add_(gradient, alpha=STEP / size)
+        plan, potential = sinkhorn(Dense(cost), a, b, 1.0, potential, max_sweeps=5)
+        gradient, p = pull.clone(), plan.values
+        for A, B in pairs:
+            residual = Dense((A @ plan).dense().sub_((plan @ B).dense()))
+            gradient.add_((A.T @ residual).dense()).sub_((residual @ B.T).dense())
+        weighted = p * gradient
+        rows = weighted.sum(1) / a
+        columns = (weighted.sum(0) - rows @ p) / b
+        variance = weighted.flatten() @ gradient.flatten() - a @ rows**2 - b @ columns**2
+        size = max(float(variance), 1e-6 * float(a @ rows**2), 1e-30) ** 0.5
+        gradient.sub_(rows[:, None]).sub_(columns)
+        cost += velocity.mul_(MOMENTUM).add_(gradient, alpha=STEP / size)
     return plan.values

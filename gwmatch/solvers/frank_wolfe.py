@@ -33,21 +33,29 @@ class FrankWolfe(FullRank):
         return min(runs, key=lambda run: float(run.loss))
 
 
-def descend(problem: Problem, plan: Tensor) -> Iterator[Step[Matrix]]:
-    """The loss is quadratic, so the line search is exact and gradients can be mixed."""
-    state = make_feasible(Dense(plan), *problem.weights)
-    gradient = Dense(problem.linearize(state).dense())
+def descend(problem: Problem, plan: Tensor, linear: Tensor | None = None) -> Iterator[Step[Matrix]]:
+    """On the loss plus `<linear, P>`. Being quadratic, it has an exact line search."""
+
+    def visit(plan: Matrix) -> tuple[Dense, Tensor]:
+        gradient = Dense(problem.linearize(plan).dense())
+        loss = plan.inner(gradient) / 2
+        if linear is None:
+            return gradient, loss
+        return Dense(gradient.values + linear), loss + plan.inner(Dense(linear))
+
+    state: Matrix = make_feasible(Dense(plan), *problem.weights)
+    gradient, loss = visit(state)
     while True:
-        loss, vertex = state.inner(gradient) / 2, exact(gradient.values, *problem.weights)
-        slope = vertex.inner(gradient) - 2 * loss
+        vertex = exact(gradient.values, *problem.weights)
+        slope = vertex.inner(gradient) - state.inner(gradient)
         yield Step(state, loss, -slope)
-        ahead = Dense(problem.linearize(vertex).dense())
-        curvature = vertex.inner(ahead) / 2 - loss - slope
-        if curvature <= -slope / 2 or slope >= 0:
-            if curvature + slope > 0:
-                return
-            state, gradient = vertex, ahead
-        else:
+        ahead, loss_ahead = visit(vertex)
+        curvature = loss_ahead - loss - slope
+        if curvature > -slope / 2 > 0:
             t = float(-slope / (2 * curvature))
             state = Dense(state.dense().lerp(vertex.dense(), t))
-            gradient = Dense(gradient.values.lerp_(ahead.values, t))
+            gradient, loss = Dense(gradient.values.lerp_(ahead.values, t)), loss + t * slope / 2
+        elif loss_ahead <= loss:
+            state, gradient, loss = vertex, ahead, loss_ahead
+        else:
+            return

@@ -1,0 +1,341 @@
+"""Sequential moves on a map between two sparse graphs: growing it, swapping and splicing.
+
+Both graphs are padded to one size, so a full map is a permutation. A matched neighbour of u
+whose image is a neighbour of v is a witness for the pair (u, v).
+"""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from .memory import prefetch, zeros
+
+kernel = njit(cache=True, fastmath=True, error_model="numpy")
+inlined = njit(fastmath=True, error_model="numpy", inline="always")
+
+NEAR_TIE = 0.005  # odds of a trade that loses one edge, which a second trade may win back
+GLANCE = 5  # neighbours that are enough to see that a node has no rival
+
+
+class Net(NamedTuple):
+    starts: NDArray
+    heads: NDArray  # sorted within a node; an arc in either direction makes a neighbour
+    arcs: NDArray  # weight out, weight in and label of each; no rows if all are alike
+    signatures: NDArray
+    features: NDArray  # may have no columns; a padding node's row is unused
+    size: int  # nodes before padding
+    miss: float  # evidence against a pair for each edge here that it fails to conserve
+
+
+class Odds(NamedTuple):
+    """Evidence is in natural log odds."""
+
+    witness: float
+    signature: float  # for each factor of e by which signatures are closer than `alike`
+    alike: float
+    feature: float  # lost for each factor of e by which features differ
+    doubt: float  # what a pair must show to beat having no partner among the candidates
+    scan: int  # neighbours of a hub that are looked at
+
+
+@inlined
+def _agreement(x: NDArray, e: int, y: NDArray, f: int, flip: int) -> float:
+    """Between two arcs, in [0, 1]: half for being there, and half for like weights."""
+    if not len(x):
+        return 1.0
+    total = 0.0
+    for way in range(2):
+        low, high = min(x[e, way], y[f, way ^ flip]), max(x[e, way], y[f, way ^ flip])
+        total += 1 + (low / high) ** 2 if low > 0 else 0.0
+    ways = max(int(x[e, 0] > 0) + int(x[e, 1] > 0), int(y[f, 0] > 0) + int(y[f, 1] > 0))
+    return total / ways * (0.5 if x[e, 2] == y[f, 2] else 0.2)
+
+
+@inlined
+def _gap(x: NDArray, u: int, y: NDArray, v: int) -> float:
+    total = np.float32(0)
+    for k in range(x.shape[1]):
+        total += (x[u, k] - y[v, k]) * (x[u, k] - y[v, k])
+    return total
+
+
+@inlined
+def _misfit(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
+    """The evidence of the features against a pair."""
+    if not g.features.shape[1] or u >= g.size or v >= h.size:
+        return 0.0
+    return odds.feature * np.log(1 + _gap(g.features, u, h.features, v))
+
+
+@inlined
+def _resemblance(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
+    """The evidence of the signatures for a pair."""
+    return odds.signature * np.log(odds.alike / (0.1 + _gap(g.signatures, u, h.signatures, v)))
+
+
+@kernel
+def likeness(g: Net, nodes: NDArray, h: Net, partners: NDArray, odds: Odds) -> NDArray:
+    """What features, and faintly signatures, say for each pair, counted in conserved edges."""
+    table, unit = np.zeros((len(nodes), len(partners)), np.float32), odds.witness + g.miss + h.miss
+    for i, u in enumerate(nodes):
+        for j, v in enumerate(partners):
+            table[i, j] = (0.1 * _resemblance(g, u, h, v, odds) - _misfit(g, u, h, v, odds)) / unit
+    return table
+
+
+@kernel
+def evidence(g: Net, h: Net, image: NDArray, odds: Odds) -> tuple[NDArray, NDArray]:
+    """For each pair of a map: its signatures' resemblance and its features' misfit."""
+    resemblance, misfit = np.zeros(len(image)), np.zeros(len(image))
+    for u, v in enumerate(image):
+        resemblance[u], misfit[u] = _resemblance(g, u, h, v, odds), _misfit(g, u, h, v, odds)
+    return resemblance, misfit
+
+
+@kernel
+def _witnesses(
+    g: Net, u: int, most: int, h: Net, image: NDArray, scan: int, votes: NDArray, seen: NDArray
+) -> int:
+    """Add up u's witnesses for each node of h in `votes`; list those nodes, and count them."""
+    count, arcs = 0, range(g.starts[u], min(g.starts[u + 1], g.starts[u] + most))
+    for e in arcs:
+        prefetch(h.heads, h.starts[max(image[g.heads[e]], 0)])
+    for e in arcs:
+        x = image[g.heads[e]]
+        if x >= 0:
+            first, last = h.starts[x], h.starts[x + 1]
+            if last - first > scan:
+                first += (u * 7919) % (last - first - scan + 1)
+                last = first + scan
+            for f in range(first, last):
+                v = h.heads[f]
+                seen[count] = v
+                count += votes[v] == 0
+                votes[v] += _agreement(g.arcs, e, h.arcs, f, 1) + 1e-6
+    return count
+
+
+@kernel
+def _choose(
+    g: Net, u: int, h: Net, side: int, state: NDArray, pool: NDArray, odds: Odds,
+    votes: NDArray, seen: NDArray,
+) -> tuple[int, int, float]:  # fmt: skip
+    """The two best free partners of u, and the evidence for the first over any other answer.
+
+    `state[side]` holds each node's partner and its number of matched neighbours.
+    """
+    owner, near = state[1 - side, 0], state[1 - side, 1]
+    count, free, most = (
+        _witnesses(g, u, len(votes), h, state[side, 0], odds.scan, votes, seen),
+        0,
+        0.0,
+    )
+    for k in range(count):
+        if owner[seen[k]] < 0:
+            prefetch(h.signatures, seen[k] * h.signatures.shape[1])
+            prefetch(h.signatures, (seen[k] + 1) * h.signatures.shape[1] - 1)
+            seen[free], free, most = seen[k], free + 1, max(most, votes[seen[k]])
+        else:
+            votes[seen[k]] = 0
+    best, second, top, next_top = -1, -1, -1e30, -1e30
+    for v in seen[:free] if free else pool:
+        vote, votes[v] = votes[v], 0
+        if owner[v] >= 0 or vote < 0.7 * most - 2:
+            continue
+        score = odds.witness * vote - _misfit(g, u, h, v, odds)
+        score -= g.miss * (state[side, 1, u] - vote) + h.miss * (near[v] - vote)
+        score += _resemblance(g, u, h, v, odds)
+        if score > top:
+            best, second, top, next_top = v, best, score, top
+        elif score > next_top:
+            second, next_top = v, score
+    margin = top - max(next_top, odds.doubt)
+    # A pair without witnesses is a seed, which waits until growth has little to offer.
+    return best, second, margin if free else min(margin, 0.0) + 1 - 3 / (1 + max(margin, 0.0))
+
+
+@kernel
+def _pair(g: Net, u: int, v: int, own: NDArray) -> None:
+    own[0, u] = v
+    for e in range(g.starts[u], g.starts[u + 1]):
+        own[1, g.heads[e]] += 1
+        prefetch(g.starts, g.heads[e])
+
+
+@kernel
+def grow(g: Net, h: Net, image: NDArray, seeds: NDArray, pool: NDArray, odds: Odds) -> NDArray:
+    """Extend a partial map, surest pair first. Nodes in `seeds` may take partners from `pool`."""
+    n = len(image)
+    state, seen = (
+        zeros(4 * n).view(np.int32).reshape(2, n, 2).transpose(0, 2, 1),
+        np.zeros(n + 1, np.int32),
+    )
+    votes, due = zeros(n), zeros(n)
+    for u in range(n):
+        state[0, 0, u] = state[1, 0, u] = -1
+    for u in range(n):
+        if image[u] >= 0:
+            _pair(g, u, image[u], state[0])
+            _pair(h, image[u], u, state[1])
+    is_seed, filed = np.zeros(n, np.bool_), zeros(2 * n).view(np.float64)
+    for u in seeds:
+        is_seed[u] = True
+    stale = [u for u in range(n) if image[u] < 0 and (is_seed[u] or state[0, 1, u] > 0)]
+    heap, forth, back = [(0.0, 0)][:0], np.int64(0), np.int64(1)
+    while stale or heap:
+        popped = len(stale) == 0
+        key, u = heapq.heappop(heap) if popped else (0.0, stale.pop())
+        if state[0, 0, u] >= 0 or (popped and key != filed[u]):
+            continue
+        v, _, margin = _choose(
+            g, u, h, forth, state, pool[: len(pool) * is_seed[u]], odds, votes, seen
+        )
+        due[u] = 1.2 * state[0, 1, u]  # a hub is not looked at again for every new neighbour
+        if v < 0:
+            continue
+        rival = -1
+        if popped and margin > -key - 0.5:  # it is still the surest; does v agree?
+            first, rival, lead = _choose(h, v, g, back, state, seeds, odds, votes, seen)
+            margin, rival = (
+                (min(margin, lead), rival) if first == u else (min(margin, 0.0) - 2, first)
+            )
+        if not popped or margin <= -key - 0.5:
+            filed[u] = -margin
+            heapq.heappush(heap, (-margin, u))
+            continue
+        _pair(g, u, v, state[0])
+        _pair(h, v, u, state[1])
+        if rival >= 0:
+            stale.append(rival)
+        for e in range(g.starts[u], g.starts[u + 1]):
+            w = np.int64(g.heads[e])
+            if state[0, 0, w] < 0 and state[0, 1, w] >= due[w]:
+                stale.append(w)
+                prefetch(g.heads, g.starts[w])
+                prefetch(g.signatures, w * g.signatures.shape[1])
+    return state[0, 0].astype(np.int64)
+
+
+@inlined
+def _kept(g: Net, e: int, h: Net, v: int, x: int) -> float:
+    """The agreement of arc e with the arc from v to x, if there is one."""
+    low, high = h.starts[v], h.starts[v + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if h.heads[middle] == x:
+            return _agreement(g.arcs, e, h.arcs, middle, 0)
+        low, high = (middle + 1, high) if h.heads[middle] < x else (low, middle)
+    return 0.0
+
+
+@kernel
+def agreements(g: Net, h: Net, image: NDArray) -> NDArray:
+    """Of each arc with its image."""
+    kept = np.zeros(len(g.heads), np.float32)
+    for u in range(len(image)):
+        prefetch(h.heads, h.starts[image[min(u + 4, len(image) - 1)]])
+        for e in range(g.starts[u], g.starts[u + 1]):
+            kept[e] = _kept(g, e, h, image[u], image[g.heads[e]])
+    return kept
+
+
+@kernel
+def _worth(g: Net, h: Net, image: NDArray, nodes: NDArray, inside: NDArray, odds: Odds) -> float:
+    """The conserved edges at some nodes, less their features' misfit in the same unit."""
+    total, unit = 0.0, odds.witness + g.miss + h.miss
+    for u in nodes:
+        inside[u] = True
+    for u in nodes:
+        total -= _misfit(g, u, h, image[u], odds) / unit
+        for e in range(g.starts[u], g.starts[u + 1]):
+            total += _kept(g, e, h, image[u], image[g.heads[e]]) * (
+                0.5 if inside[g.heads[e]] else 1
+            )
+    for u in nodes:
+        inside[u] = False
+    return total
+
+
+@kernel
+def splice(
+    g: Net, h: Net, image: NDArray, other: NDArray, nodes: NDArray, ends: NDArray, odds: Odds
+) -> None:
+    """Give each run of `nodes` its partners in the other map, unless that is worse."""
+    inside, before = np.zeros(len(image), np.bool_), image.copy()
+    for k in range(len(ends) - 1):
+        run = nodes[ends[k] : ends[k + 1]]
+        change = -_worth(g, h, image, run, inside, odds)
+        for u in run:
+            image[u] = other[u]
+        change += _worth(g, h, image, run, inside, odds)
+        if change < -1e-6:
+            for u in run:
+                image[u] = before[u]
+
+
+@kernel
+def swap(
+    g: Net, h: Net, image: NDArray, nodes: NDArray, movable: NDArray, odds: Odds
+) -> tuple[float, NDArray]:
+    """Let each of `nodes` trade partners where that gains most.
+
+    Returns the gain, and for each node the odds of the trades that it did not make.
+    """
+    n, unit = len(image), odds.witness + g.miss + h.miss
+    owner, own, rivalry = zeros(n).view(np.int32), np.full(n, 1e30), np.zeros(n)
+    for u in range(n):
+        owner[image[u]] = u
+    votes, seen = zeros(2 * n).reshape(2, n), np.zeros((2, n + 1), np.int32)
+    inside, pair, gain = np.zeros(n, np.bool_), np.zeros(2, np.int64), 0.0
+    for u in nodes:
+        x, best, most = image[u], -1, 1e-6
+        count = _witnesses(g, u, np.int64(GLANCE), h, image, odds.scan, votes[0], seen[0])
+        clear = votes[0, x] >= GLANCE and not g.features.shape[1]
+        for v in seen[0, :count]:
+            clear, votes[0, v] = clear and (v == x or votes[0, v] < GLANCE / 2), 0
+        if clear:
+            continue
+        count = _witnesses(g, u, n, h, image, odds.scan, votes[0], seen[0])
+        back = _witnesses(h, x, n, g, owner, odds.scan, votes[1], seen[1])
+        # A trade changes about the two new pairs' votes less the two old pairs' worth; an edge
+        # between the two nodes can add 2. Most candidates are ruled out before they are looked up.
+        slack, rest = 3.5 - votes[0, x] + _misfit(g, u, h, x, odds) / unit, 0.0
+        for k in range(count + back):
+            side = int(k >= count)
+            other = seen[side, k - side * count]
+            rest = max(rest, votes[side, other] * (other != (u if side else x)))
+        for k in range((count + back) * (slack + 2 * rest > 0)):
+            w = np.int64(owner[seen[0, k]] if k < count else seen[1, k - count])
+            v = image[w]
+            if w == u or not movable[w] or (k >= count and votes[0, v] > 0):
+                continue
+            hope = slack + votes[0, v] + votes[1, w]
+            if hope < 0:
+                continue
+            if own[w] == 1e30:
+                pair[0] = w
+                own[w] = _worth(g, h, image, pair[:1], inside, odds)
+            if hope - own[w] < 2:
+                continue
+            pair[0], pair[1] = u, w
+            change = -_worth(g, h, image, pair, inside, odds)
+            image[u], image[w] = v, x
+            change += _worth(g, h, image, pair, inside, odds)
+            image[u], image[w] = x, v
+            rivalry[u] += NEAR_TIE ** max(-change, 0.0)
+            if change > most:
+                best, most = w, change
+        for side, found in ((0, count), (1, back)):
+            for k in range(found):
+                votes[side, seen[side, k]] = 0
+        if best >= 0:
+            image[u], image[best], gain = image[best], x, gain + most
+            owner[image[u]], owner[x] = u, best
+            for w in (u, best):
+                own[w] = 1e30
+                for e in range(g.starts[w], g.starts[w + 1]):
+                    own[g.heads[e]] = 1e30
+    return gain, rivalry

@@ -1,0 +1,93 @@
+"""What the user knows besides structure: features of the nodes, edge labels and known pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+CODE_WIDTH = 32  # more categories than this get random codes, not a column each
+
+
+class Features(NamedTuple):
+    """Of the source's nodes, followed by the target's."""
+
+    numbers: NDArray  # (n + m, d)
+    categories: NDArray  # (n + m, c) codes
+
+    def cost(self, rows: NDArray, cols: NDArray) -> NDArray:
+        """Squared distance, plus 1 for each category that differs."""
+        gaps = np.square(self.numbers[rows] - self.numbers[cols]).sum(1)
+        return gaps + (self.categories[rows] != self.categories[cols]).sum(1)
+
+    def points(self) -> NDArray:
+        """As one cloud, in which a different category is as far off as a typical number."""
+        columns, unit = [self.numbers], self.numbers.var(0).sum() ** 0.5 or 1.0
+        for codes in self.categories.T:
+            count = codes.max() + 1
+            if count <= CODE_WIDTH:
+                book = np.eye(count)
+            else:
+                book = np.random.default_rng(0).normal(size=(count, CODE_WIDTH)) / CODE_WIDTH**0.5
+            columns.append(unit * book[codes])
+        return np.hstack(columns)
+
+
+def as_features(sides: Sequence[Any], sizes: Sequence[int]) -> Features:
+    """Each side has a value or a row of values for each node. Text is a category."""
+    tables = []
+    for values, size, name in zip(sides, sizes, ("source", "target")):
+        values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+        values = values.toarray() if hasattr(values, "toarray") else values
+        table = np.asarray(values, None if isinstance(values, np.ndarray) else object)
+        if table.ndim not in (1, 2) or len(table) != size or not table.size:
+            raise ValueError(f"features of {name} must have {size} rows, not shape {table.shape}")
+        tables.append(table.reshape(size, -1))
+    if (widths := [table.shape[1] for table in tables])[0] != widths[1]:
+        raise ValueError(f"features have {widths[0]} columns in source and {widths[1]} in target")
+    both = np.concatenate(tables)
+    numeric = np.array([_is_numeric(column) for column in both.T])
+    numbers = both[:, numeric].astype(float)
+    if (bad := ~np.isfinite(numbers).all(1)).any():
+        row = int(bad.argmax())
+        name, row = ("source", row) if row < sizes[0] else ("target", row - sizes[0])
+        raise ValueError(f"features of {name} have a missing, NaN or infinite value in row {row}")
+    codes = [as_codes(column.tolist(), "features") for column in both.T[~numeric]]
+    return Features(numbers, np.array(codes, np.int64).reshape(-1, len(both)).T)
+
+
+def _is_numeric(column: NDArray) -> bool:
+    if column.dtype != object:
+        return column.dtype.kind in "iufb"
+    return all(value is None or isinstance(value, Real) for value in column)
+
+
+def as_codes(values: Sequence[Hashable], name: str) -> NDArray:
+    index: dict[Hashable, int] = {}
+    try:
+        return np.array([index.setdefault(value, len(index)) for value in values], np.int64)
+    except TypeError:
+        raise ValueError(f"{name} must be numbers, text, or rows of one length") from None
+
+
+def as_anchors(anchors: Any, source: Sequence[Hashable], target: Sequence[Hashable]) -> NDArray:
+    """Each source position's known partner, or -1."""
+    fixed = np.full(len(source), -1)
+    if anchors is None:
+        return fixed
+    if not isinstance(anchors, Mapping):
+        raise ValueError("anchors must be a dict from source labels to target labels")
+    ends = []
+    for labels, named, name in ((source, anchors, "source"), (target, anchors.values(), "target")):
+        position = {label: k for k, label in enumerate(labels)}
+        if missing := [label for label in named if label not in position]:
+            raise ValueError(f"anchors names {missing[0]!r}, which is not in {name}")
+        ends.append([position[label] for label in named])
+    if len(set(ends[1])) < len(ends[1]):
+        raise ValueError("anchors sends two source nodes to one target node")
+    fixed[ends[0]] = ends[1]
+    return fixed

@@ -3,11 +3,12 @@
 import multiprocessing
 import os
 import resource
+import statistics
 import time
 import warnings
 from typing import Any, NamedTuple
 
-PATIENCE = 90  # seconds
+PATIENCE = 60  # seconds
 
 
 class Measured(NamedTuple):
@@ -25,12 +26,15 @@ def peak_megabytes():
 
 
 def timed(call, score):
-    """Time a call that is already compiled, and score its result off the clock."""
+    """Time a call that is already compiled: the median of up to 5 runs in about 5 s."""
     warnings.simplefilter("ignore")
-    start = time.perf_counter()
-    result = call()
-    seconds, megabytes = time.perf_counter() - start, peak_megabytes()
-    return Measured(score(result), seconds, megabytes)
+    times = []
+    while len(times) < 5 and sum(times) < 5:
+        result, start = None, time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    megabytes = peak_megabytes()
+    return Measured(score(result), statistics.median(times), megabytes)
 
 
 def isolated(function, *args, patience=PATIENCE):

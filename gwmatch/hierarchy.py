@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from . import _kernels
-from ._kernels.threads import in_parallel
+from ._kernels.threads import in_parallel, small_steps
 from .matrices import Dense, Matrix, Sparse
-from .measure import Measure
+from .measure import AXES, Measure
 from .problem import Problem
 
 
 class Cells:
     """Nested partitions of a measure, which do not depend on the order or pose of its points."""
 
-    def __init__(self, measure: Measure, cell: Tensor, parent: Tensor) -> None:
-        self.measure, self.cell, self.count = measure, cell, len(parent)
-        self.finest = measure.pool(cell, self.count)
-        self._parent = parent
+    def __init__(self, measure: Measure, count: int) -> None:
+        self.measure, self.count = measure, min(count, len(measure))
+        tree = _kernels.split_cells(measure.axes, measure.weights, self.count)
+        self.cell, self._parent, self.order = tree  # in that order, neighbours come together
+        self.finest = measure.pool(self.cell, self.count)
         self._holders: dict[int, Tensor] = {}
 
     def holders(self, count: int) -> Tensor:
@@ -66,9 +67,11 @@ class Hierarchy:
     @staticmethod
     def of(problem: Problem, count: int) -> Hierarchy:
         sides = problem.x, problem.y
-        clouds = [(side.axes, side.weights, min(count, len(side))) for side in sides]
-        trees = in_parallel(lambda cloud: _kernels.split_cells(*cloud), clouds)
-        return Hierarchy(problem, *(Cells(side, *tree) for side, tree in zip(sides, trees)))
+        if not all(_kernels.fusable(side.basis) for side in sides):
+            return Hierarchy(problem, Cells(problem.x, count), Cells(problem.y, count))
+        with small_steps():
+            cells = in_parallel(lambda side: Cells(side, count), sides, AXES * min(problem.shape))
+        return Hierarchy(problem, *cells)
 
     @property
     def finest(self) -> Problem:

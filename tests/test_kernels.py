@@ -48,6 +48,6 @@ def test_cell_sums():
 def test_no_cell_is_empty_even_among_equal_points(count):
     x, weights, *_ = side(200, 3, 1)
     x[50:] = x[0]
-    cell, parent = _kernels.split_cells(x, weights, count)
+    cell, parent, _ = _kernels.split_cells(x, weights, count)
     assert cell.unique().tolist() == list(range(count))
     assert (parent[1:] < torch.arange(1, count)).all()

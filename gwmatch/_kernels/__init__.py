@@ -17,9 +17,7 @@ from torch import Tensor
 
 from ..matrices import Sparse, empty, row_blocks, wide
 from . import reference
-from .threads import in_parallel
-
-CHUNK = 1 << 18  # fewer entries than this do not pay for waking a second thread
+from .threads import WORTHWHILE, in_parallel
 
 
 @cache
@@ -40,9 +38,9 @@ def fusable(x: Tensor | None) -> TypeGuard[Tensor]:
 
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
     """The chunks are fixed, so results do not depend on the number of threads."""
-    if n * width <= CHUNK:
-        return [task(slice(None))]
-    return in_parallel(task, row_blocks(n, width, max(CHUNK // 2, n * width // 32)))
+    entries = n * width
+    size = entries if entries <= WORTHWHILE else max(WORTHWHILE // 2, entries // 32)
+    return in_parallel(task, row_blocks(n, width, size), entries)
 
 
 def group_sums(

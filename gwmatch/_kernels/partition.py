@@ -31,11 +31,11 @@ def _swap(values: NDArray, early: NDArray, late: NDArray, count: int) -> None:
 
 
 @njit(cache=True, nogil=True)
-def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray, NDArray]:
+def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray, ...]:
     """Cut points into `count` cells, always halving the cell with the most scatter.
 
-    Returns each point's cell and each cell's parent. Cell c is cut from its parent in step c,
-    so the cells below any smaller count form a partition too.
+    Returns each point's cell, each cell's parent, and an order that keeps cells together. Cell c
+    is cut from its parent in step c, so the cells below any smaller count form a partition too.
     """
     n, dim = points.shape
     x, index = np.empty((dim + 1, n), np.float32), np.empty(n, np.uint32)
@@ -78,7 +78,7 @@ def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray,
     for c in range(count):
         for slot in range(begin[c], end[c]):
             cell[index[slot]] = c
-    return cell, parent
+    return cell, parent, index.astype(np.int64)
 
 
 @njit(cache=True, nogil=True, fastmath=True)

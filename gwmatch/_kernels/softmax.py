@@ -1,7 +1,8 @@
 """The pass that dominates low-rank descent, fused for float32 on a CPU.
 
 Rows are taken a tile at a time and transposed, so every inner loop runs along the tile and
-vectorises whatever the rank. Small dimensions are padded to multiples of 4 for register reuse.
+vectorises whatever the rank. If nearby points come together, most groups drop out of a tile.
+Small dimensions are padded to multiples of 4 for register reuse.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from .reference import LOG_FLOOR
 
 TILE = 256
+LOG_NEAR = -17.0  # a smaller share is lost in float32 beside the largest
 f32 = np.float32
 fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
@@ -36,8 +38,13 @@ def _load(basis: NDArray, coldness: NDArray, start: int, x: NDArray, cold: NDArr
 
 
 @fast
-def _shares(x: NDArray, logits: NDArray, cold: NDArray, z: NDArray, total: NDArray) -> None:
-    """Leave `exp(cold * logits^T x - its maximum)` in z, and the sums in total."""
+def _shares(
+    x: NDArray, logits: NDArray, cold: NDArray, z: NDArray, total: NDArray, groups: NDArray
+) -> int:
+    """Leave `exp(cold * logits^T x - its maximum)` in z, and the sums in total.
+
+    Only groups that some point is near get a row. They are listed in `groups`, and counted.
+    """
     dim, rank = len(logits) - 1, logits.shape[1]
     for i in range(TILE):
         total[i] = -3e38
@@ -55,24 +62,32 @@ def _shares(x: NDArray, logits: NDArray, cold: NDArray, z: NDArray, total: NDArr
                 row[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i]
         for i in range(TILE):
             total[i] = row[i] if row[i] > total[i] else total[i]
+    active = 0
     for k in range(rank):
-        row = z[k]
+        row, near = z[k], np.int32(0)
         for i in range(TILE):
-            row[i] = _exp(max((row[i] - total[i]) * cold[i], f32(LOG_FLOOR)))
+            near = np.int32(near | ((row[i] - total[i]) * cold[i] > f32(LOG_NEAR)))
+        if near:
+            for i in range(TILE):
+                row[i] = _exp(max((row[i] - total[i]) * cold[i], f32(LOG_FLOOR)))
+            for i in range(TILE * (active < k)):
+                z[active, i] = row[i]
+            groups[active], active = k, active + 1
     for i in range(TILE):
         total[i] = 0
-    for k in range(rank):
+    for k in range(active):
         row = z[k]
         for i in range(TILE):
             total[i] += row[i]
+    return active
 
 
 @fast
-def _add_products(x: NDArray, y: NDArray, out: NDArray, lower: bool) -> None:
-    """`out += x @ y^T`; with `lower`, only the 4 x 4 blocks on and below the diagonal."""
-    for p in range(0, len(x), 4):
+def _add_products(x: NDArray, rows: NDArray, y: NDArray, cols: NDArray, out: NDArray) -> None:
+    """`out[rows, cols] += x @ y^T`; if x is y, only the blocks on and below the diagonal."""
+    for p in range(0, len(rows), 4):
         x0, x1, x2, x3 = x[p], x[p + 1], x[p + 2], x[p + 3]
-        for q in range(0, p + 4 if lower else len(y), 2):
+        for q in range(0, p + 4 if x is y else len(cols), 2):
             y0, y1 = y[q], y[q + 1]
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
             for i in range(TILE):
@@ -85,8 +100,8 @@ def _add_products(x: NDArray, y: NDArray, out: NDArray, lower: bool) -> None:
                 b2 += x2[i] * y1[i]
                 b3 += x3[i] * y1[i]
             for k, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
-                out[p + k, q] += a
-                out[p + k, q + 1] += b
+                out[rows[p + k], cols[q]] += a
+                out[rows[p + k], cols[q + 1]] += b
 
 
 @fast
@@ -98,7 +113,8 @@ def group_sums(
     z = np.zeros(((rank + 3) // 4 * 4, TILE), f32)
     scaled = np.zeros((len(x), TILE), f32)
     total, cold, root = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
-    sums, overlap = np.zeros((batch, len(x), len(z))), np.zeros((batch, len(z), len(z)))
+    sums, overlap = np.zeros((batch, len(x), rank + 1)), np.zeros((batch, rank + 1, rank + 1))
+    axes, groups = np.arange(len(x)), np.zeros(len(z), np.int64)
     for start in range(0, len(basis), TILE):
         count = _load(basis, coldness, start, x, cold)
         # z will hold the memberships times root, so that z z^T is the overlap.
@@ -109,15 +125,21 @@ def group_sums(
             for i in range(TILE):
                 scaled[d, i] = x[d, i] * total[i]
         for b in range(batch):
-            _shares(x, logits[b], cold, z, total)
+            active = _shares(x, logits[b], cold, z, total, groups)
             for i in range(TILE):
                 total[i] = root[i] / total[i]
-            for k in range(rank):
+            for k in range(active):
                 for i in range(TILE):
                     z[k, i] *= total[i]
-            _add_products(scaled, z, sums[b], np.bool_(False))
-            _add_products(z, z, overlap[b], np.bool_(True))
+            padded = groups[: (active + 3) // 4 * 4]
+            padded[active:] = rank  # padding adds to a spare column
+            _add_products(scaled, axes, z, padded, sums[b])
+            _add_products(z, padded, z, padded, overlap[b])
     for b in range(batch):
+        for d in range(dim):  # as in the twin, no group is ever quite empty
+            least = np.exp(LOG_FLOOR) * sums[b, d, :rank].sum()
+            for k in range(rank):
+                sums[b, d, k] += least
         for k in range(rank):
             for j in range(k):
                 overlap[b, j, k] = overlap[b, k, j]
@@ -137,15 +159,20 @@ def factor(
     dim, rank = logits.shape
     x, z = np.zeros(((dim + 3) // 4 * 4, TILE), f32), np.zeros((rank, TILE), f32)
     total, cold, freed = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
+    groups = np.zeros(rank, np.int64)
     for start in range(0, len(basis), TILE):
         count = _load(basis, coldness, start, x, cold)
-        _shares(x, logits, cold, z, total)
+        active = _shares(x, logits, cold, z, total, groups)
         for i in range(TILE):
             freed[i] = 0
-        for k in range(rank):
+        for k in range(active):
+            lost = f32(1) - keep[groups[k]]
             for i in range(TILE):
-                freed[i] += z[k, i] * (f32(1) - keep[k])
+                freed[i] += z[k, i] * lost
         for i in range(count):
-            scale = weights[start + i] / total[i]
+            row, weight = out[start + i], weights[start + i]
+            scale, least = weight / total[i], weight * f32(np.exp(LOG_FLOOR))
             for k in range(rank):
-                out[start + i, k] = scale * (z[k, i] * keep[k] + freed[i] * refill[k])
+                row[k] = scale * freed[i] * refill[k] + least * keep[k]
+            for k in range(active):
+                row[groups[k]] += scale * z[k, i] * keep[groups[k]]

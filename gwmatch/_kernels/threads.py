@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second thread
+
 _lock = Lock()
 _borrowed: list[int] = []  # torch's thread count, once for each open `small_steps`
 
@@ -47,13 +49,16 @@ def _helpers(process: int, count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "gwmatch")
 
 
-def in_parallel(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`map` on as many threads as torch may use, this one included."""
+def in_parallel(task: Callable[[Any], Any], items: Sequence[Any], work_size: int) -> list[Any]:
+    """`map` on as many threads as torch may use, this one included, if the work pays for it."""
+    if work_size <= WORTHWHILE:
+        return list(map(task, items))
     results, pending, count = [None] * len(items), iter(range(len(items))), _count()
 
     def work() -> None:
-        for k in pending:
-            results[k] = task(items[k])
+        with torch.no_grad():  # each thread has its own grad mode
+            for k in pending:
+                results[k] = task(items[k])
 
     helping = [_helpers(os.getpid(), count).submit(work) for _ in range(min(count, len(items)) - 1)]
     work()

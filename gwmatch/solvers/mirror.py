@@ -12,9 +12,10 @@ from torch import Tensor
 
 from .. import _kernels
 from .._iterate import Run, iterate
-from .._kernels.threads import small_steps
+from .._kernels.threads import in_parallel, small_steps
 from ..hierarchy import Cells, Hierarchy
-from ..matrices import Matrix, wide
+from ..matrices import Matrix, empty, wide
+from ..measure import AXES
 from ..ot import _lowrank
 from ..ot._lowrank import Logits, Side
 from ..problem import Problem
@@ -52,7 +53,7 @@ class LowRank(Solver):
         if rank > MAX_RANK:
             raise ValueError(f"rank must be at most {MAX_RANK}, not {rank}")
         first = Round(cells=32, hot=0.15, cold=0.05, steps=6, sweeps=4, keep=5, margin=1.2)
-        second = Round(max(96, 2 * rank), 0.04, 0.015, 4, 8, 2, 1.05)
+        second = Round(max(64, 2 * rank), 0.04, 0.015, 4, 8, 2, 1.05)
         return Search((first, second)), 128 + CELLS_PER_GROUP * rank
 
     def run(self, problem: Problem, start: Start | Matrix) -> Run[Matrix]:
@@ -62,11 +63,12 @@ class LowRank(Solver):
             hierarchy = Hierarchy.of(problem, cells)
             start = Start(hierarchy, hierarchy.to_cells(start, search.rounds[-1].cells))
         hierarchy, plans = start
-        (coarse_x, x), (coarse_y, y) = _sides(hierarchy.x), _sides(hierarchy.y)
         coarse, fine = (
             partial(_objective, level, problem) for level in (hierarchy.finest, problem)
         )
-        with small_steps(_kernels.fusable(x.basis) and _kernels.fusable(y.basis)):
+        with small_steps(_kernels.fusable(problem.x.basis) and _kernels.fusable(problem.y.basis)):
+            sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
+            (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
             logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
             steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
             for step in islice(steps, COARSE_STEPS):
@@ -74,11 +76,15 @@ class LowRank(Solver):
                 if step.state.groups.softness[best] < HANDOVER:
                     break
             logits = _to_points(step.state.logits.take(best), hierarchy)
-            steps = _lowrank.descend(x, y, fine, logits, FAST_COOLING, min(2 * self.tol, BALANCE))
+            steps = _lowrank.descend(
+                near_x, near_y, fine, logits, FAST_COOLING, min(2 * self.tol, BALANCE)
+            )
             run = iterate(steps, self.max_iter, self.tol, problem.spread)
             # Rounded mass is placed blindly, so it costs its share of the whole spread.
             rounded = self.tol * min(max(float(run.loss) / problem.spread, 1e-3), 1) / 2
-            balanced = _lowrank.project(x, y, run.state.logits, rounded, 3 * _lowrank.PASSES)
+            balanced = _lowrank.project(
+                near_x, near_y, run.state.logits, rounded, 3 * _lowrank.PASSES
+            )
         plan, loss = _lowrank.finish(x, y, fine, *balanced)
         return Run(plan, loss, run.status, run.history)
 
@@ -93,16 +99,25 @@ def _objective(
     return loss, torch.cat([4 * wq, shared], 1), torch.cat([4 * wr, shared], 1)
 
 
-def _sides(cells: Cells) -> tuple[Side, Side]:
-    """A side's cells and its points. Gradients grow towards the rim, and so must temperatures."""
+def _sides(cells: Cells) -> tuple[Side, Side, Side]:
+    """The cells, the points in the cells' order, and the points in their own.
+
+    Gradients grow towards the rim, and so must temperatures.
+    """
     points, coarse = cells.measure, cells.finest
     heat = torch.linalg.vector_norm(points.axes, dim=1).square_()
     heat = (1 + HEAT / (float(points.weights @ heat) or 1.0) * heat) / (1 + HEAT)
     pooled = _kernels.cell_sums(cells.cell, cells.count, points.weights, heat[:, None])[:, 0]
-    return (
-        Side(coarse.basis, coarse.weights, coarse.weights / pooled),
-        Side(points.basis, points.weights, 1 / heat),
-    )
+    side = Side(points.basis, points.weights, 1 / heat)
+    return Side(coarse.basis, coarse.weights, coarse.weights / pooled), _in_order(side, cells), side
+
+
+def _in_order(side: Side, cells: Cells) -> Side:
+    """The fused kernel is faster when neighbours come together, and sums ignore the order."""
+    if not _kernels.fusable(side.basis):
+        return side
+    rows = side.basis, side.weights, side.coldness
+    return Side(*(torch.index_select(x, 0, cells.order, out=empty(x, *x.shape)) for x in rows))
 
 
 def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

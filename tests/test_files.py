@@ -65,6 +65,14 @@ def test_edges_as_people_save_them(tmp_path, text):
     assert space.graph.strengths.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
 
 
+def test_a_first_edge_that_looks_like_a_header(tmp_path):
+    assert read(tmp_path, "a.edges", "node1 node2\nnode2 node3\n").labels == [
+        "node1",
+        "node2",
+        "node3",
+    ]
+
+
 def test_obj_keeps_its_numbering(tmp_path):
     text = "\ufeffv 0 0 0\n  v\t1 0 0\nv 1 1 0\nv 0 1 0\nvt 0 0\nf -4/1 -3/1 -2/1 -1/1\nv 9 9 9\n"
     space = read(tmp_path, "a.obj", text)

@@ -78,8 +78,12 @@ def test_edges_lost_on_both_sides():
 
 @pytest.mark.parametrize(
     "graph",
-    [nx.random_geometric_graph(1500, 0.035, seed=0), nx.gnm_random_graph(20_000, 60_000, seed=0)],
-    ids=["path-like", "large"],
+    [
+        nx.random_geometric_graph(1500, 0.035, seed=0),
+        nx.gnm_random_graph(20_000, 60_000, seed=0),
+        nx.grid_2d_graph(40, 50),
+    ],
+    ids=["path-like", "large", "lattice"],
 )
 def test_sparse_graphs(graph):
     target = thinned(graph, 0.05)

@@ -75,6 +75,11 @@ def test_without_refinement_the_plan_stays_factored(n):
     assert [stage.name for stage in m.stages] == ["costs", "init", "solve"]
 
 
+def test_a_high_rank_is_honoured():
+    m = gw.match(box(700), box(700, 1), solver=gw.LowRank(300), refine=False)
+    assert m.coupling.g.shape == (300,)
+
+
 @pytest.mark.parametrize("n", [50, 2200])
 def test_distance_matrices_keep_their_labels(n):
     y, truth = moved(x := box(n))

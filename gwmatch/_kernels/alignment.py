@@ -277,6 +277,23 @@ def splice(
 
 
 @kernel
+def _closure(g: Net, u: int, h: Net, v: int, owner: NDArray, inside: NDArray) -> float:
+    """How many triangles at u the surplus edges at v would close, were they carried back to g."""
+    total, around = 0.0, g.heads[g.starts[u] : g.starts[u + 1]]
+    for w in around:
+        inside[w] = True
+    for x in h.heads[h.starts[v] : h.starts[v + 1]]:
+        far, shared = owner[x], 0
+        if not inside[far]:
+            for w in g.heads[g.starts[far] : g.starts[far + 1]]:
+                shared += inside[w]
+        total += np.log(1.0 + shared)
+    for w in around:
+        inside[w] = False
+    return total
+
+
+@kernel
 def swap(
     g: Net, h: Net, image: NDArray, nodes: NDArray, movable: NDArray, odds: Odds
 ) -> tuple[float, NDArray]:
@@ -326,6 +343,12 @@ def swap(
             change += _worth(g, h, image, pair, inside, odds)
             image[u], image[w] = x, v
             rivalry[u] += NEAR_TIE ** max(-change, 0.0)
+            if abs(change) < 1e-6 and h.starts[x + 1] - h.starts[x] > votes[0, x] + 0.5:
+                # In real networks the edges that come and go tend to close triangles.
+                closed = -_closure(g, u, h, x, owner, inside) - _closure(g, w, h, v, owner, inside)
+                owner[x], owner[v] = w, u
+                closed += _closure(g, u, h, v, owner, inside) + _closure(g, w, h, x, owner, inside)
+                owner[x], owner[v], change = u, w, 1e-4 * closed
             if change > most:
                 best, most = w, change
         for side, found in ((0, count), (1, back)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from .._iterate import iterate
@@ -19,7 +21,7 @@ from ..adapters.geodesic import reduce_arcs
 from ..adapters.graph import Graph
 from ..graphs import repair
 from ..graphs.confidence import confidence
-from ..graphs.growth import complete, filled, first_map
+from ..graphs.growth import climb, filled, first_map, from_guess
 from ..graphs.pair import Attributed, Pair, inverse, lay_out
 from ..graphs.symmetry import Symmetry
 from ..matrices import Dense, Matrix, Pattern, Sparse
@@ -30,6 +32,8 @@ from ..solvers.convex import relax
 from ..solvers.refine import point_map, sparsify
 from .job import Job, Outcome
 
+ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
+LONG_ARCS = 2_000_000
 ROUNDS = 100
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
@@ -63,36 +67,42 @@ def read_hints(
     return Hints(features, alpha, as_anchors(anchors, x.edges.labels, y.edges.labels), labels)
 
 
-def align(job: Job, graphs: tuple[Graph, Graph], hints: Hints, guess: NDArray | None) -> Outcome:
-    """`guess` is a partial one-to-one map from an earlier stage."""
+def align(
+    job: Job, graphs: tuple[Graph, Graph], hints: Hints, coarse: Callable[[], NDArray], asked: bool
+) -> Outcome:
+    """`coarse` gives a rough map from shortest paths. It runs if `asked` for, or if it may help."""
     seed = int(torch.randint(2**30, (), generator=job.rng))
     rng, sides = np.random.default_rng(seed), _sides(graphs, hints)
     (n, m), anchors = map(len, graphs), hints.anchors
     flip = (sides[0].strengths.nnz, n) > (sides[1].strengths.nnz, m)
     if flip:
         sides, anchors = sides[::-1], inverse(anchors, m)
-        guess = None if guess is None else inverse(guess, m)
     pair = lay_out(sides[0], sides[1], anchors, max(hints.alpha, 1e-3), rng)
     job.record(
         "costs", "adjacency, " + "; ".join(dict.fromkeys(g.describe("strength") for g in graphs))
     )
 
-    guess = None if guess is None else _under_anchors(pair, guess)
+    def guess() -> NDArray:
+        return from_guess(pair, inverse(coarse(), m) if flip else coarse())
+
     symmetry = Symmetry(pair)
     image = symmetry.isomorphism(seed)
     exact = image is not None
     if image is None and pair.crowded:
-        image = _solve_crowded(job, pair, guess)
+        image = _solve_crowded(job, pair, guess() if asked else None)
     else:
         if image is None:
             pair, image = first_map(pair, rng)
-        if guess is not None:
-            repair.splice(pair, image, complete(pair, guess))
         job.record("init", "colour refinement" if exact else "growth from seeds")
+        # In lattices every place looks alike, and only the global arrangement tells.
+        if asked or (_is_long(pair) and pair.faults(image).sum() > ASTRAY * len(pair.g.heads)):
+            repair.splice(pair, image, guess())
         steps = repair.mend(pair, image, partial(_solve_patch, job, pair.directed), rng)
         job.record(
             "refine", "local repair", iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
         )
+        if not exact:  # settle the ties, which need no fault nearby
+            climb(pair, image, np.flatnonzero(pair.surplus(image) & (pair.anchors < 0)))
     sure = 1 / symmetry.twins(image) if exact else confidence(pair, image, symmetry, rng)
     if flip:
         image = inverse(image)
@@ -110,11 +120,13 @@ def _sides(graphs: tuple[Graph, Graph], hints: Hints) -> list[Attributed]:
     ]
 
 
-def _under_anchors(pair: Pair, guess: NDArray) -> NDArray:
-    guess = np.pad(guess, (0, len(pair) - len(guess)), constant_values=-1)
-    return np.where(
-        pair.anchors >= 0, pair.anchors, np.where(np.isin(guess, pair.anchors), -1, guess)
-    )
+def _is_long(pair: Pair) -> bool:
+    """Whether shortest paths will compress: far longer than in a small world, and affordable."""
+    links, far = pair.links[0], np.diff(pair.g.starts).argmax()
+    if not 0.9 * len(pair) <= min(pair.g.size, pair.h.size) or links.nnz > LONG_ARCS:
+        return False
+    hops = dijkstra(links, indices=far)
+    return bool(hops[np.isfinite(hops)].max() > 2 * np.log2(len(pair)))
 
 
 def _sparse(matrix: csr_array, like: Tensor) -> Sparse:
@@ -132,7 +144,7 @@ def _relaxed(
     if A.nnz > len(w) ** 2 / 10:
         costs = [Dense(cost.dense()) for cost in costs]
     problem = Problem(Measure(costs[0], w, not directed), Measure(costs[1], w, not directed))
-    with small_steps(len(w) < repair.PATCH):
+    with small_steps(len(w) <= 2 * repair.PATCH):
         return problem, relax(problem, torch.from_numpy(reward).to(w), job.rng)
 
 
@@ -159,7 +171,7 @@ def _solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
 
     image = repair.solve_part(pair, filled(pair.anchors), np.flatnonzero(pair.anchors < 0), solve)
     if guess is not None:
-        repair.splice(pair, image, filled(guess))
+        repair.splice(pair, image, guess)
     return image
 
 

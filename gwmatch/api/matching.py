@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..adapters.points import point_metric
@@ -74,11 +75,13 @@ def match(
             from .graphs import align, read_hints
 
             hints = read_hints(x.graph, y.graph, features, alpha, anchors, edge_labels)
-            guess = None
-            if solver is not None or init is not None:
-                plan = _by_distances(job, solver, init, refine, one_to_one).plan
-                guess = _point_map(job, plan, one_to_one).cpu().numpy()
-            outcome = align(job, (x.graph, y.graph), hints, guess)
+
+            def coarse() -> NDArray:
+                plan = _by_distances(job, solver, init, True, True).plan
+                return _point_map(job, plan, True).cpu().numpy()
+
+            asked = solver is not None or init is not None
+            outcome = align(job, (x.graph, y.graph), hints, coarse, asked)
         elif any(hint is not None for hint in (features, anchors, edge_labels)):
             raise ValueError(
                 "features, anchors and edge_labels need two graphs, matched one to one with "

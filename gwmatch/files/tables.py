@@ -81,8 +81,13 @@ def parse(text: str) -> Table:
     numeric_columns = [k for k, share in enumerate(numeric) if share >= 0.5]
 
     def is_data(row: list[str]) -> bool:
+        words = [cell for cell in row[:2] if cell and not is_number(cell)]
+        if len(row) == width and any(
+            word in other[:2] for word in words for other in rows if other != row
+        ):
+            return True  # however much it looks like a header, it names a node
         if len(row) > 1 and ENDS.fullmatch(row[0]) and ENDS.fullmatch(row[1]):
-            return len(row[0]) == 1 and not numeric_columns  # u and v may be real nodes
+            return False
         if not numeric_columns:
             return len(row) == width
         found = sum(is_number(row[k]) for k in numeric_columns if k < len(row))

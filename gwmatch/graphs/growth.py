@@ -62,6 +62,16 @@ def first_map(pair: Pair, rng: Generator) -> tuple[Pair, NDArray]:
     return pair, image
 
 
+def from_guess(pair: Pair, guess: NDArray) -> NDArray:
+    """Keep the pairs of a rough map that conserve their edges, and grow the rest again."""
+    guess = np.pad(guess, (0, len(pair) - len(guess)), constant_values=-1)
+    fixed = pair.anchors >= 0
+    guess = filled(np.where(fixed, pair.anchors, np.where(np.isin(guess, pair.anchors), -1, guess)))
+    if pair.crowded:
+        return guess
+    return complete(pair, np.where(fixed | (pair.faults(guess) == 0), guess, -1))
+
+
 def restart(pair: Pair, rng: Generator) -> NDArray:
     """The best of several maps, each grown from a hub pinned to one of its lookalikes."""
     g, h = pair.g, pair.h

@@ -65,6 +65,10 @@ class Pair:
         kept.data = (1 - kept.data) * (kept.data < AGREED)
         return kept.sum(1)
 
+    def surplus(self, image: NDArray) -> NDArray:
+        """Whether each source node's partner has more edges than it."""
+        return np.diff(self.h.starts)[image] > np.diff(self.g.starts)
+
     def as_region(self, rng: Generator) -> Pair:
         """Expect the smaller graph to be a region of the larger, not a thinned copy."""
         order = 1 if self.g.size > self.h.size else -1

@@ -123,6 +123,8 @@ def _in_order(side: Side, cells: Cells) -> Side:
 def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     """Merge the source's cells that are close, and whose targets are; follow them to the target."""
     x, y = hierarchy.x, hierarchy.y
+    if plans.shape[1] < min(2 * rank, x.count):
+        plans = hierarchy.lift(plans, hierarchy.level(2 * rank))
     plans = plans.to(wide(plans.device)) + 1e-15
     axes = [cells.means(cells.finest.axes, n) for cells, n in zip((x, y), plans.shape[1:])]
     masses = plans.sum(2)

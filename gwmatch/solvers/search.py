@@ -41,11 +41,8 @@ class Search(NamedTuple):
     rounds: tuple[Round, ...]
     effort: int = 1  # multiplies the number of starts
 
+    @small_steps()
     def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
-        with small_steps(self.effort == 1):
-            return self._run(hierarchy, kinds, rng)
-
-    def _run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
         plans = None
         for stage in self.rounds:
             level = hierarchy.level(stage.cells)

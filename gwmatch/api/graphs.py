@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from .job import Job, Outcome
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000
+SUSPECTS = 16  # nodes of a crowded graph whose trades are tried one by one
 ROUNDS = 100
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
@@ -170,6 +172,17 @@ def _solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
         return _rounded(job, problem, run.state)
 
     image = repair.solve_part(pair, filled(pair.anchors), np.flatnonzero(pair.anchors < 0), solve)
+    # Gradients cannot see that the two ends of a heavy edge have changed places.
+    worst = pair.agreements(image).sum(1)[: pair.g.size] / np.diff(pair.g.starts)[
+        : pair.g.size
+    ].clip(1)
+    worst = worst.argsort()[:SUSPECTS]
+    climb(
+        replace(pair, odds=pair.odds._replace(scan=len(pair))),
+        image,
+        worst[pair.anchors[worst] < 0],
+        1,
+    )
     if guess is not None:
         repair.splice(pair, image, guess)
     return image

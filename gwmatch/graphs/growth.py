@@ -36,10 +36,10 @@ def filled(image: NDArray) -> NDArray:
     return image
 
 
-def climb(pair: Pair, image: NDArray, nodes: NDArray) -> None:
+def climb(pair: Pair, image: NDArray, nodes: NDArray, passes: int = 5) -> None:
     """Make, in place, the trades that gain at some nodes, and those that these open up."""
     movable = pair.anchors < 0
-    for _ in range(5):
+    for _ in range(passes):
         before = image.copy()
         if not alignment.swap(pair.g, pair.h, image, nodes, movable, pair.odds)[0]:
             break

@@ -20,7 +20,7 @@ from ..matrices import Factored
 # negative gradients in Q and in R, written as logits.
 Objective = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
-FIRST_GAP = 4.0  # logits between neighbouring groups at the start: apart, yet free to move
+FIRST_GAP = 3.0  # logits between neighbouring groups at the start: apart, yet free to move
 STEP = 0.6  # share of the logits that a step replaces; at 1 the sides would swap for ever
 REACH = 16.0  # logits that a Newton step may move at first
 PASSES = 20  # Newton steps in one projection
@@ -87,7 +87,9 @@ def start(objective: Objective, mu: Tensor, nu: Tensor, g: Tensor) -> Logits:
     gaps = (own + own.mT - scores - scores.mT).abs()
     widest = gaps.amax((1, 2), keepdim=True)
     gaps.diagonal(dim1=1, dim2=2).copy_(widest[:, 0])
-    nearest = (gaps.amin(1, keepdim=True) * g).sum(2, keepdim=True)
+    gaps = gaps.amin(1, keepdim=True)
+    # A harmonic mean, since close groups merge for good if they start too soft.
+    nearest = 1 / (g / gaps.clamp(min=(gaps @ g.mT) / 20 + 1e-30)).sum(2, keepdim=True)
     floor = 1e-4 * widest + 1e-5 * scores.abs().amax((1, 2), keepdim=True) + 1e-12
     beta = FIRST_GAP / torch.maximum(nearest, floor)
     return Logits(beta * q, beta * r, torch.zeros_like(g), beta)

@@ -44,7 +44,7 @@ def test_points_as_people_save_them(tmp_path, text):
 
 
 def test_ids_stay_as_written(tmp_path):
-    space = read(tmp_path, "a.csv", "ID,x,y\n007,1.5,2\nNA,3,4\n1e3,5,6\n")
+    space = read(tmp_path, "a.csv", "x,y,ID\n1.5,2,007\n3,4,NA\n5,6,1e3\n")
     assert space.labels == ["007", "NA", "1e3"]
     assert space.points.shape == (3, 2)
 
@@ -57,6 +57,7 @@ def test_ids_stay_as_written(tmp_path):
         "\ufeffSource,Target\n5,7\n\n7,9\n",
         "My network\nleft;right\n5;7\n7;9\n",
         "from to weight\n5 7 1.0\n7 9 1.0\n",
+        "Weight,Target,Source\n1,7,5\n1,9,7\n",
     ],
 )
 def test_edges_as_people_save_them(tmp_path, text):
@@ -102,6 +103,10 @@ def test_meshes(tmp_path, suffix):
         ("a.csv", "1;2,500\n3.5;4\n", "thousands"),
         ("a.csv", "0,4\n1,2\n", "edges or points.*--as"),
         ("a.csv", "0,1.5\n1.5,0\n", "distances or points.*--as"),
+        ("a.csv", "id,x\na,1.5\nb,2\nTotal,3.5\n", "line 4 is a 'Total' row"),
+        ("a.csv", "id,x,y,z\na,1.5\nb,2,3,4\nc,5,6,7\n", "line 2 has 2 values"),
+        ("a.edges", "from,to,weight\na,b,\nb,c,1\nc,d,2\n", "line 2 has 2 values"),
+        ("a.edges", '"a\nb",c\nc,d\n', "line 1 has a quote"),
         ("a.edges", "a b -1\n", "negative"),
         ("a.obj", "v 1 2\n", "line 1"),
         ("a.obj", "v 0 0 0\nf 1 2 3\n", "outside"),

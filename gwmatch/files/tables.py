@@ -17,6 +17,7 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infin
 WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # only spellings that survive a trip through int
 ENDS = re.compile(r"(source|target|from|to|src|dst|head|tail|node|gene|protein|id)[ _]?(node)?"
                   r"[ _]?(id)?[ _]?[12ab]?|[uvij]", re.I)  # fmt: skip
+TAILS, HEADS = re.compile("source|from|src", re.I), re.compile("target|to|dst", re.I)
 IDS = re.compile(r"|id|index|name|label|unnamed: 0|.*[ _]id", re.I)
 TITLE_LINES = 10
 
@@ -73,6 +74,9 @@ def parse(text: str) -> Table:
     if not numbered:
         raise ValueError("it is empty")
     numbers, lines = (list(column) for column in zip(*numbered))
+    for number, line in numbered:
+        if line.count('"') % 2:
+            raise ValueError(f"line {number} has a quote that is not closed")
     rows = _split(lines, _separator(lines[:25] + lines[-25:]))
     widths = Counter(len(row) for row in rows[::-1])
     width = widths.most_common(1)[0][0]
@@ -82,7 +86,7 @@ def parse(text: str) -> Table:
 
     def is_data(row: list[str]) -> bool:
         words = [cell for cell in row[:2] if cell and not is_number(cell)]
-        if len(row) == width and any(
+        if len(row) > 1 and any(
             word in other[:2] for word in words for other in rows if other != row
         ):
             return True  # however much it looks like a header, it names a node
@@ -96,6 +100,10 @@ def parse(text: str) -> Table:
     first = next((k for k, row in enumerate(rows[:TITLE_LINES]) if is_data(row)), None)
     if first is None:
         raise ValueError("it has no rows of data")
+    # What lies between a header and the first whole row is a broken row, not a title.
+    for k, row in enumerate(rows[: max(first - 1, 0)]):
+        if len(row) == width > len(rows[first - 1]) and any(map(is_number, rows[first - 1])):
+            first = k + 1
     header = rows[first - 1] if first and len(rows[first - 1]) in (width - 1, width) else None
     header = header and [""] * (width - len(header)) + header  # R names no id column
     table = Table(rows[first:], numbers[first:], header)
@@ -133,12 +141,27 @@ def as_labels(cells: list[str]) -> Sequence[Hashable]:
     return [int(cell) for cell in cells] if all(map(WHOLE.fullmatch, cells)) else cells
 
 
+def _to_front(table: Table, *wanted: re.Pattern) -> Table:
+    """Move the columns with these headers to the front, if there is one for each."""
+    names = table.header or []
+    front = [next((k for k, name in enumerate(names) if w.fullmatch(name)), -1) for w in wanted]
+    if -1 in front or front == [*range(len(front))]:
+        return table
+    order = front + [k for k in range(len(names)) if k not in front]
+    header, *rows = ([row[k] for k in order] for row in (names, *table.rows))
+    return Table(rows, table.lines, header)
+
+
 def to_array(table: Table) -> tuple[NDArray, Sequence[Hashable] | None]:
     """The numbers, and the ids if the first column holds them."""
+    table = _to_front(table, IDS)
     rows, header = table.rows, table.header
     width = len(rows[0])
-    if header is None and width > 1 and rows[0] in (_count(width), ["", *_count(width - 1)]):
-        if rows[0][0] and all(WHOLE.fullmatch(cell) for row in rows[:50] for cell in row):
+    numbered = rows[0] == _count(width) or (
+        rows[0][1:] == _count(width - 1) and IDS.fullmatch(rows[0][0])
+    )
+    if header is None and width > 1 and numbered:
+        if all(WHOLE.fullmatch(cell) for row in rows[:50] for cell in row):
             raise table.fail(0, "could be a header or a point; give the columns names")
         table = Table(rows[1:], table.lines[1:], rows[0])  # pandas numbers its columns
         rows, header = table.rows, table.header
@@ -146,6 +169,8 @@ def to_array(table: Table) -> tuple[NDArray, Sequence[Hashable] | None]:
     counts = len(rows) > 3 and first in (_count(len(rows)), _count(len(rows) + 1)[1:])
     named = header is not None and IDS.fullmatch(header[0]) is not None
     if width > 1 and (named or sum(map(is_number, first)) < len(first) / 2):
+        if first[-1].lower() in ("total", "sum", "mean", "average"):
+            raise table.fail(-1, f"is a {first[-1]!r} row, not a point; remove it")
         if repeated := [label for label, count in Counter(first).items() if count > 1]:
             raise ValueError(f"the id {repeated[0]!r} is on several lines")
         return numbers(table, slice(1, None)), as_labels(first)
@@ -160,6 +185,7 @@ def _count(n: int) -> list[str]:
 
 def to_edges(table: Table, directed: bool) -> Edges:
     """Nodes are numbered in order of appearance; a third column holds weights."""
+    table = _to_front(table, TAILS, HEADS)
     width = len(table.rows[0])
     names = [cell.lower() for cell in table.header or []]
     if width < 2 or (width > 3 and "weight" not in names):
@@ -175,6 +201,7 @@ def to_edges(table: Table, directed: bool) -> Edges:
 
 def guess_kind(table: Table) -> str:
     """ "edges" or "points"; a table that could be either is refused."""
+    table = _to_front(_to_front(table, IDS), TAILS, HEADS)
     rows, header = table.rows[:1000], table.header
     if len(rows[0]) < 2:
         return "points"

@@ -60,7 +60,7 @@ def table(title, *columns):
 
 def cost(measured):
     if measured.score is None:
-        return f"stopped at {measured.seconds} s"
+        return "not run" if measured.seconds == float("inf") else f"stopped at {measured.seconds} s"
     return f"{measured.seconds:.3g} s, {measured.megabytes:,.0f} MB"
 
 

@@ -1,13 +1,15 @@
 """Low-rank GW on squared Euclidean costs, beside POT and OTT."""
 
+from math import inf
 from statistics import geometric_mean
 
 import numpy as np
 
 from . import clouds
-from .harness import cost, isolated, row, table, timed, verdict
+from .harness import Measured, cost, isolated, row, table, timed, verdict
 
 STEPS = 100
+POT_LIMIT = 10**6  # points times rank; at this size POT already takes 4x the time of OTT or more
 SIZES = [(5_000, 10), (5_000, 50), (20_000, 20), (100_000, 10), (100_000, 50)]
 
 
@@ -75,7 +77,9 @@ def _compare(title, sizes, seed, shrink):
         for family in clouds.FAMILIES:
             case = family, n, rank, seed + k
             ours = isolated(measure, gwmatch, *case)
-            peers = [isolated(measure, peer, *case, shrink) for peer in (pot, ott)]
+            peers = [Measured(None, inf, inf), isolated(measure, ott, *case, shrink, patience=600)]
+            if n * rank <= POT_LIMIT:
+                peers[0] = isolated(measure, pot, *case, shrink)
             speedups.append(min(peer.seconds for peer in peers) / ours.seconds)
             ratios.append(
                 ours.score[0] / np.nanmin([peer.score[0] for peer in peers if peer.score])

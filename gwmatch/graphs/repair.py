@@ -27,6 +27,7 @@ WHOLE = 2500  # up to this size a failed map is solved densely as a whole, once
 LOST, RESTARTS = 0.1, 5000  # with this share of faults, graphs up to this size also restart
 PATIENCE = 6  # rounds over which the gain is judged; twice as many once faults are FEW
 FEW = 0.02
+STUCK = 5  # in a small graph, this many faults point to a misplaced module and earn more rounds
 
 # From two square adjacency matrices and a reward for each pair, to each row's partner or -1.
 DenseSolver = Callable[[csr_array, csr_array, NDArray], NDArray]
@@ -40,6 +41,8 @@ def mend(pair: Pair, image: NDArray, solver: DenseSolver, rng: Generator) -> Ite
         faults = pair.faults(image)
         history.append(float(faults.sum()) / 2)
         patience = PATIENCE * (2 if history[-1] < FEW * edges else 1)
+        if len(pair) <= WHOLE and STUCK <= history[-1] < FEW * edges:
+            patience *= 3
         pending = history[-patience - 1] - history[-1] if turn >= patience else np.inf
         yield Step(None, torch.tensor(history[-1]), pending)
         if not faults[movable].any():

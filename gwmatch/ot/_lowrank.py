@@ -23,6 +23,7 @@ Objective = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 FIRST_GAP = 3.0  # logits between neighbouring groups at the start: apart, yet free to move
 STEP = 0.6  # share of the logits that a step replaces; at 1 the sides would swap for ever
 REACH = 16.0  # logits that a Newton step may move at first
+UNBALANCED, SOFTENINGS = 0.03, 8
 PASSES = 20  # Newton steps in one projection
 
 
@@ -165,7 +166,14 @@ def descend(
         mu, nu = groups.means()
         return Iterate(logits, groups, mu, nu, *objective(mu, nu, groups.g))
 
-    here = there = visit(logits, 3 * PASSES)
+    here = visit(logits, 3 * PASSES)
+    for _ in range(SOFTENINGS):  # a start can be too hard to balance, and its loss then a fiction
+        failed = here.groups.imbalance > max(tol, UNBALANCED)
+        if not failed.any():
+            break
+        logits = Logits(*(part / 4 for part in logits))
+        here = _choose(failed, visit(logits, 3 * PASSES), here)
+    there = here
     size = torch.full_like(logits.beta, STEP)
     while True:
         logits, groups = here.logits, here.groups

@@ -57,9 +57,12 @@ class Measure:
         return max(float(((core @ self._second) * (self._second @ core)).sum()), 0.0)
 
     @cached_property
+    def mean(self) -> float:
+        return float(self.weights @ self.cost.matvec(self.weights))
+
+    @property
     def variance(self) -> float:
-        mean = float(self.weights @ self.cost.matvec(self.weights))
-        return max(self.mean_square - mean**2, 0.0)
+        return max(self.mean_square - self.mean**2, 0.0)
 
     @cached_property
     def axes(self) -> Tensor:

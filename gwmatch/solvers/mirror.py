@@ -71,9 +71,12 @@ class LowRank(Solver):
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
             logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
             steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
+            # Groups can be hard and yet no better than the product plan; those must go on.
+            flat = problem.squares - 2 * hierarchy.x.finest.mean * hierarchy.y.finest.mean
+            useful = flat - 0.1 * hierarchy.finest.spread
             for step in islice(steps, COARSE_STEPS):
                 best = step.loss.argmin()[None]
-                if step.state.groups.softness[best] < HANDOVER:
+                if step.state.groups.softness[best] < HANDOVER and step.loss[best] < useful:
                     break
             logits = _to_points(step.state.logits.take(best), hierarchy)
             steps = _lowrank.descend(

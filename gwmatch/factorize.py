@@ -15,6 +15,7 @@ COST_RANK = 64  # errors of 1 to 3% on clouds and surfaces
 DENSE_POINTS = 2048
 DENSE_WORK = 2e7  # entries or arcs visited to fill a dense cost: a few tenths of a second
 HELD_OUT = 16  # rows that estimate the error
+READ_ENTRIES = 1 << 21  # of landmarks' rows at once
 GAP = 1.5  # unreachable pairs are this many times the longest finite distance apart
 
 
@@ -29,6 +30,7 @@ class Metric:
     work: int  # entries or arcs that one row visits
     cols: Callable[[Tensor], Tensor] | None = None  # from all to some, if that differs
     exact: Callable[[], Matrix] | None = None  # the whole cost, if it is to be had cheaply
+    spread: Callable[[int], Tensor] | None = None  # up to that many far-apart points, cheaply
 
 
 class Cost(NamedTuple):
@@ -100,17 +102,25 @@ def _read_landmarks(
     def reached(row: Tensor) -> Tensor:
         return row.nan_to_num(posinf=0) * (weights > 0)
 
-    nearest = reached(metric.rows(torch.tensor([metric.first()], device=weights.device))[0])
-    unit, chosen = float(nearest.max()) or 1.0, []
-    for k in range(farthest):
-        chosen.append(nearest.argmax()[None])
-        table[k] = metric.rows(chosen[-1])[0] / unit
-        nearest = torch.minimum(nearest, reached(table[k])) if k else reached(table[0])
+    def read(start: int, points: Tensor) -> None:
+        for s in row_blocks(len(points), 1, max(READ_ENTRIES // metric.size, 16)):
+            table[start : start + len(points)][s] = metric.rows(points[s]) / unit
+
+    if metric.spread is not None:
+        chosen = [metric.spread(farthest)]
+        farthest, unit = len(chosen[0]), float(reached(metric.rows(chosen[0][:1])).max()) or 1.0
+        read(0, chosen[0])
+    else:
+        nearest = reached(metric.rows(torch.tensor([metric.first()], device=weights.device))[0])
+        unit, chosen = float(nearest.max()) or 1.0, []
+        for k in range(farthest):
+            chosen.append(nearest.argmax()[None])
+            read(k, chosen[-1])
+            nearest = torch.minimum(nearest, reached(table[k])) if k else reached(table[0])
     order = table[:3].sum(0).argsort(stable=True)
     mass = weights[order].cumsum(0, dtype=wide(weights.device))
     # Multiples of the golden ratio spread evenly, and so do the last few, which are held out.
     steps = torch.arange(1, len(table) - farthest + 1).to(mass) * 0.6180339887 % 1
     typical = order[torch.searchsorted(mass, steps * mass[-1])]
-    for s in row_blocks(len(typical), 1, 16):
-        table[farthest:][s] = metric.rows(typical[s]) / unit
+    read(farthest, typical)
     return torch.cat([*chosen, typical]), unit

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ._cache import cached_property
 from . import _kernels
 from .matrices import Dense, Factored, Matrix, empty, gram, wide
 
@@ -18,11 +18,15 @@ SKETCH = 24  # width of the sketch that finds them when the cost is not factored
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """Weights are positive and sum to 1. A factored cost has one basis on both sides."""
+    """Weights are positive and sum to 1. A factored cost has one basis on both sides.
+
+    The product of two sides' `features` is the linear cost between them.
+    """
 
     cost: Matrix
     weights: Tensor
     symmetric: bool = True
+    features: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -31,6 +35,28 @@ class Measure:
     def basis(self) -> Tensor | None:
         """With `core`, gives `cost = basis @ core @ basis^T`; None stands for the identity."""
         return self.cost.left if isinstance(self.cost, Factored) else None
+
+    @cached_property
+    def span(self) -> Tensor | None:
+        """The functions that gradients are made of: the basis, and then the features."""
+        if self.basis is None or self.features is None:
+            return self.basis
+        return torch.cat([self.basis, self.features], 1)
+
+    def split(self, means: Tensor) -> tuple[Tensor, Tensor | None]:
+        """From columns of means of the span, to means of the basis and of the features."""
+        if self.features is None:
+            return means, None
+        if self.basis is None:
+            return means, self.features.mT.to(means) @ means
+        return means[..., : self.basis.shape[1], :], means[..., self.basis.shape[1] :, :]
+
+    def join(self, of_basis: Tensor, of_features: Tensor) -> Tensor:
+        """The other way, for coefficients."""
+        assert self.features is not None
+        if self.basis is None:
+            return of_basis + self.features.to(of_basis) @ of_features
+        return torch.cat([of_basis, of_features], -2)
 
     @cached_property
     def core(self) -> Matrix:
@@ -116,21 +142,24 @@ class Measure:
         else:
             basis = means(self.basis)
             cost = Factored(basis, basis, self.core.dense().to(w))
-        pooled = Measure(cost, mass, self.symmetric)
+        features = None if self.features is None else means(self.features)
+        pooled = Measure(cost, mass, self.symmetric, features)
         pooled.__dict__["axes"] = means(self.axes)
         return pooled
 
     def scaled(self, factor: float, dtype: torch.dtype) -> Measure:
+        """The features scale with the cost, so the linear term keeps pace with the cross term."""
         weights = self.weights.to(dtype)
+        features = None if self.features is None else (self.features * factor).to(dtype)
         if self.basis is None:
-            return Measure((self.cost * factor).to(dtype), weights, self.symmetric)
+            return Measure((self.cost * factor).to(dtype), weights, self.symmetric, features)
         basis = self.basis
         if basis.dtype != dtype:
             basis = empty(weights, *basis.shape).copy_(basis)
         core = (self.core.dense() * factor).to(dtype)
-        scaled = Measure(Factored(basis, basis, core), weights, self.symmetric)
+        scaled = Measure(Factored(basis, basis, core), weights, self.symmetric, features)
         scaled.__dict__["_second"] = self._second  # the same, and a pass over all points
         return scaled
 
     def densified(self) -> Measure:
-        return Measure(Dense(self.cost.dense()), self.weights, self.symmetric)
+        return replace(self, cost=Dense(self.cost.dense()))

@@ -2,7 +2,8 @@
 
     loss(P) = sum_ijkl (A_ik - B_jl)^2 P_ij P_kl = p'(A*A)p + q'(B*B)q - 2 <A P B', P>
 
-where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016).
+where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016). Features add a linear term
+`<M, P>`, and rules that are not exact may add penalties on p and q.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .matrices import Matrix, outer_sum
+from .marginals import BALANCED, Rule, Rules
+from .matrices import Factored, Matrix, gram, outer_sum
 from .measure import Measure
 
 
@@ -22,6 +24,7 @@ class Problem:
     x: Measure
     y: Measure
     unit: float = 1.0  # a change of 1 in the loss, in the user's units
+    rules: Rules = BALANCED
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -31,11 +34,35 @@ class Problem:
     def weights(self) -> tuple[Tensor, Tensor]:
         return self.x.weights, self.y.weights
 
+    @property
+    def T(self) -> Problem:
+        return Problem(self.y, self.x, self.unit, self.rules[::-1])
+
+    @property
+    def partial(self) -> bool:
+        """Whether points can be left out at no price."""
+        return any(rule.price == 0 and not rule.exact for rule in self.rules)
+
+    @property
+    def balanced(self) -> bool:
+        return all(rule.exact for rule in self.rules)
+
+    @property
+    def linear(self) -> Factored | None:
+        if self.x.features is None or self.y.features is None:
+            return None
+        return Factored(self.x.features, self.y.features)
+
     def rescaled(self, dtype: torch.dtype) -> Problem:
-        """Each cost at unit size. Under exact marginals that changes no plan's standing."""
+        """Costs of about unit size, with the same best plans.
+
+        Under exact marginals each cost may take its own unit.
+        """
         sizes = [measure.mean_square**0.5 or 1.0 for measure in (self.x, self.y)]
+        sizes = sizes if self.balanced else [(sizes[0] * sizes[1]) ** 0.5] * 2
         x, y = self.x.scaled(1 / sizes[0], dtype), self.y.scaled(1 / sizes[1], dtype)
-        return replace(self, x=x, y=y, unit=sizes[0] * sizes[1])
+        unit = sizes[0] * sizes[1]
+        return Problem(x, y, unit, (self.rules[0].scaled(1 / unit), self.rules[1].scaled(1 / unit)))
 
     def unscale(self, rescaled: Problem, loss: float) -> float:
         """From a plan's loss in the rescaled problem to its loss in this one."""
@@ -53,10 +80,26 @@ class Problem:
         if normalize:
             size_a, size_b = (torch.where(square > 0, square, 1) for square in (aa, bb))
             aa, bb, ab = aa / size_a, bb / size_b, ab / size_a.sqrt() / size_b.sqrt()
-        return (aa + bb - 2 * ab).clamp(min=0)
+        return (aa + bb - 2 * ab + self._beside(plan)).clamp(min=0)
 
-    def linearize(self, plan: Matrix) -> Matrix:
-        """The gradient G, factored if a cost or the plan is. `<G, P> / 2` is the loss."""
+    def _beside(self, plan: Matrix) -> Tensor | float:
+        return 0.0 if self.linear is None else plan.inner(self.linear)
+
+    def penalty(self, plan: Matrix) -> Tensor | float:
+        if self.balanced:
+            return 0.0
+        sides = zip(self.rules, plan.marginals(), self.weights)
+        return sum(rule.penalty(marginal, weights) for rule, marginal, weights in sides)
+
+    def marginals(self, plan: Matrix) -> tuple[Tensor, Tensor]:
+        """Those that a nearly valid plan should be rounded to."""
+        if self.balanced:
+            return self.weights
+        p, q = map(Rule.nearest, self.rules, plan.marginals(), self.weights)
+        return p, q
+
+    def linearize(self, plan: Matrix) -> tuple[Matrix, Tensor]:
+        """The gradient, factored if a cost or the plan is, and the loss; both without penalties."""
         p, q = plan.marginals()
         pairs = self.directions(self.x.cost, self.y.cost)
         share = 2 / len(pairs)
@@ -65,26 +108,30 @@ class Problem:
             + outer_sum(share * A.sq_matvec(p), share * B.sq_matvec(q))
             for A, B in pairs
         )
-        return sum(terms, next(terms))
+        gradient = sum(terms, next(terms))
+        gradient = gradient if self.linear is None else gradient + self.linear
+        return gradient, (plan.inner(gradient) + self._beside(plan)) / 2
 
-    def linearize_groups(self, mu: Tensor, nu: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same for `P = Q diag(1/g) R^T`, from the groups' mean basis vectors alone.
+    def linearize_groups(self, mu: Tensor, nu: Tensor, g: Tensor) -> tuple[Tensor, ...]:
+        """The same for `P = Q diag(1/g) R^T`, from the groups' means of the span alone.
 
-        Groups run along the last axis. Returns (Wq, Wr, omega).
-        The gradients in Q, R and g are `-4 basis @ Wq`,
-        `-4 basis @ Wr` and `4 omega`, and the loss is `self.squares - 2 g . omega`.
+        Groups run along the last axis. Returns (Wq, Wr, omega, gain).
+        The gradients in Q, R and g are `-4 span @ Wq`,
+        `-4 span @ Wr` and `4 omega`, and the loss is `self.squares - 2 g . gain`.
         """
-        terms = []
+        (mu, mean_f), (nu, mean_g), terms = self.x.split(mu), self.y.split(nu), []
         for A, B in self.directions(self.x.core, self.y.core):
             to_mu, to_nu = _times(A, mu), _times(B, nu)
             among_mu, among_nu = mu.mT @ to_mu, nu.mT @ to_nu
             wq = (to_mu * g) @ among_nu.mT
             wr = (to_nu * g) @ among_mu.mT
             terms.append((wq, wr, (wq * mu).sum(-2, keepdim=True)))
-        if len(terms) == 1:
-            return terms[0]
-        wq, wr, omega = ((one + other) / 2 for one, other in zip(*terms))
-        return wq, wr, omega
+        wq, wr, omega = terms[0] if len(terms) == 1 else ((s + t) / 2 for s, t in zip(*terms))
+        if mean_f is None or mean_g is None:
+            return wq, wr, omega, omega
+        paid = (mean_f * mean_g).sum(-2, keepdim=True) / 4
+        wq, wr = self.x.join(wq, mean_g / -4), self.y.join(wr, mean_f / -4)
+        return wq, wr, omega - paid, omega - 2 * paid
 
     @property
     def squares(self) -> float:
@@ -94,7 +141,13 @@ class Problem:
     @cached_property
     def spread(self) -> float:
         """The most that a plan can gain on the product plan: the yardstick for temperatures."""
-        return max(2 * (self.x.variance * self.y.variance) ** 0.5, 1e-6 * self.squares) or 1.0
+        spread = 2 * (self.x.variance * self.y.variance) ** 0.5
+        if (linear := self.linear) is not None:
+            x, y = (
+                gram(t - w @ t, t, w) for t, w in zip((linear.left, linear.right), self.weights)
+            )
+            spread += float(torch.linalg.eigvals(x @ y).real.clamp(min=0).sqrt().sum())
+        return max(spread, 1e-6 * self.squares) or 1.0
 
 
 def _times(core: Matrix, means: Tensor) -> Tensor:

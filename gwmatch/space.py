@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from ._cache import cached_property
 from . import factorize
-from .adapters.arrays import as_tensor, as_weights
+from .adapters.arrays import as_tensor, as_weights, refuse
 from .adapters.points import matrix_metric, point_metric
 from .factorize import Metric
-from .matrices import Matrix
+from .matrices import Factored, Matrix
 
 if TYPE_CHECKING:
     from .adapters.graph import Graph
@@ -40,6 +41,7 @@ class Space:
     graph: Graph | None = None
     tensor_dtype: torch.dtype | None = None  # set if the input was a tensor
     differentiable: bool = field(default=False, kw_only=True)  # the input requires grad
+    attributes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         rank = self.cost_rank
@@ -114,28 +116,38 @@ class Space:
         mesh: Any,
         faces: Any = None,
         *,
+        metric: str = "geodesic",
         weights: Any = None,
         cost_rank: int | None = None,
         name: str = "mesh",
     ) -> Space:
         """A trimesh mesh, a torch-geometric Data with faces, or vertices and faces.
 
-        Distances are geodesic, and weights default to the vertices' areas.
+        Points without faces are taken as samples of a surface. `metric` is "geodesic" or
+        "diffusion", and weights default to the vertices' areas.
         """
-        from .adapters.mesh import Surface, as_faces
+        from .adapters.mesh import Surface, as_faces, triangulate
 
+        if metric not in ("geodesic", "diffusion"):
+            raise ValueError(f"metric must be 'geodesic' or 'diffusion', not {metric!r}")
         origin = _origin(mesh)
-        if faces is None and hasattr(mesh, "faces"):
-            mesh, faces = mesh.vertices, mesh.faces
-        elif faces is None and getattr(mesh, "face", None) is not None:
-            mesh, faces = mesh.pos, mesh.face.T
+        if hasattr(mesh, "vertices"):
+            mesh, faces = mesh.vertices, getattr(mesh, "faces", None) if faces is None else faces
+        elif getattr(mesh, "pos", None) is not None:
+            mesh, faces = mesh.pos, faces if mesh.face is None else mesh.face.T
         x = as_tensor(mesh, name, 2).detach()
         if x.shape[1] not in (2, 3):
             raise ValueError(f"{name} must have 2 or 3 coordinates a vertex, not {x.shape[1]}")
-        x, faces = torch.nn.functional.pad(x, (0, 3 - x.shape[1])), as_faces(faces, len(x), name)
-        surface = Surface(x, faces, name)
+        x = torch.nn.functional.pad(x, (0, 3 - x.shape[1]))
+        host = x.cpu().double().numpy()
+        if faces is None:
+            surface = Surface.of(host, triangulate(host, name), 3, name)
+        else:
+            surface = Surface.of(host, as_faces(faces, len(x), name), 1, name)
         weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
-        return Space(surface.geodesics(), weights, range(len(x)), cost_rank, x, surface, **origin)
+        refuse(weights.cpu() * torch.from_numpy(surface.node < 0) > 0, "weights", "mass on no face")
+        distances = _surface_metric(surface, metric, x.device)
+        return Space(distances, weights, range(len(x)), cost_rank, x, surface, **origin)
 
     def __len__(self) -> int:
         return self.metric.size
@@ -149,8 +161,37 @@ class Space:
             return "matrix" if self.graph is None else "graph"
         return "points" if self.surface is None else "mesh"
 
+    def values(self, attribute: str, name: str) -> Any:
+        """A named attribute of the input, with a row for each point."""
+        if self.graph is not None:
+            return self.graph.node_values(attribute, name)
+        if attribute not in self.attributes:
+            raise ValueError(f"{name} has no attribute {attribute!r}")
+        return self.attributes[attribute]
+
+    @cached_property
+    def reduced(self) -> Space:
+        """A large mesh on its coarse nodes, which hold its cost; any other space as it is."""
+        if self.surface is None or self.points is None or not self.surface.large:
+            return self
+        surface, device = self.surface.reduced(), self.weights.device
+        points = torch.from_numpy(surface.fine.points * surface.unit).to(self.points)
+        weights = self.weights.new_zeros(len(points)).index_add_(0, self.pooling, self.weights)
+        metric = _surface_metric(surface, self.metric.name, device)
+        return Space(metric, weights, range(len(points)), self.cost_rank, points, surface)
+
+    @property
+    def pooling(self) -> Tensor:
+        """Each point's position in `reduced`."""
+        if self.surface is None or not self.surface.large:
+            return torch.arange(len(self), device=self.weights.device)
+        return torch.from_numpy(self.surface.cell).to(self.weights.device)
+
     @cached_property
     def _built(self) -> factorize.Cost:
+        if self.reduced is not self and isinstance(cost := self.reduced.cost, Factored):
+            basis = cost.left[self.pooling]
+            return factorize.Cost(Factored(basis, basis, cost.core), self.reduced.cost_error)
         with torch.enable_grad(), torch.autocast(self.weights.device.type, enabled=False):
             return factorize.build(self.metric, self.weights, self.cost_rank)
 
@@ -164,6 +205,15 @@ class Space:
         return self._built.error
 
 
+def _surface_metric(surface: Surface, name: str, device: torch.device) -> Metric:
+    if name == "geodesic":
+        return surface.geodesics(device)
+    coordinates = cache(lambda: as_tensor(surface.diffusion(), name, 2).to(device))
+    metric = cache(lambda: point_metric(coordinates(), "euclidean"))
+    n = len(surface.node)
+    return Metric(name, n, lambda index: metric().rows(index), lambda: metric().first(), n)
+
+
 def _labels(labels: Iterable[Hashable] | None, n: int) -> Sequence[Hashable]:
     if labels is None:
         return range(n)
@@ -174,7 +224,9 @@ def _labels(labels: Iterable[Hashable] | None, n: int) -> Sequence[Hashable]:
 
 
 def _origin(values: Any) -> dict[str, Any]:
+    if hasattr(values, "to_namedtuple"):  # torch-geometric
+        return {"attributes": values.to_dict()}
     if not isinstance(values, Tensor):
-        return {}
+        return {"attributes": getattr(values, "vertex_attributes", {})}
     dtype = values.dtype if values.is_floating_point() else torch.get_default_dtype()
     return {"tensor_dtype": dtype, "differentiable": values.requires_grad}

@@ -10,14 +10,19 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..matrices import Sparse, empty, row_blocks, wide
 from . import reference
 from .threads import WORTHWHILE, in_parallel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @cache
@@ -113,3 +118,33 @@ def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int)
 def sparse_assignment(cost: Sparse, forfeit: float) -> Tensor:
     arguments = *cost.pattern.compressed, cost.values.cpu().double(), cost.shape[1], forfeit
     return _on_host(_compiled("flow").sparse_assignment, *arguments)[0]
+
+
+def _arcs(graph: csr_array) -> tuple[NDArray, NDArray, NDArray]:
+    index = (np.asarray(k, np.int32) for k in (graph.indptr, graph.indices))
+    return next(index), next(index), np.asarray(graph.data, np.float64)
+
+
+def path_lengths(graph: csr_array, sources: NDArray) -> NDArray:
+    """From some nodes to all; infinite where there is no path."""
+    kernel, arcs = _compiled("paths").distances, _arcs(graph)
+    out = np.full((len(sources), graph.shape[0]), np.inf)
+    sources = np.ascontiguousarray(sources, np.int64)
+    _in_chunks(lambda s: kernel(arcs, sources[s], out[s]), len(out), graph.nnz)
+    return out
+
+
+def surface_lengths(graph: csr_array, sources: NDArray) -> NDArray:
+    """The same on a mesh, in float32, and several times faster for many sources."""
+    if len(sources) < 16:
+        return path_lengths(graph, sources).astype(np.float32)
+    orders = path_lengths(graph, sources[:: len(sources) // 3][:3]).argsort()
+    table = np.full((graph.shape[0], len(sources)), np.inf, np.float32)
+    table[sources, np.arange(len(sources))] = 0
+    orders = np.stack([orders[:, ::-1], orders], 1).reshape(6, -1)
+    _compiled("paths").sweep(_arcs(graph), orders, table)
+    return table.T
+
+
+def cover(graph: csr_array, order: NDArray, radii: NDArray) -> tuple[NDArray, NDArray]:
+    return _compiled("paths").cover(_arcs(graph), order, radii)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,15 +12,41 @@ from threading import Lock
 from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second thread
 
 _lock = Lock()
-_borrowed: list[int] = []  # torch's thread count, once for each open `small_steps`
+_borrowed: list[int] = []  # torch's thread count, once for each open `one_thread`
+_limits: list[Any] = []  # what restores NumPy's
 
 
 def _count() -> int:
     return (_borrowed[:1] or [torch.get_num_threads()])[0]
+
+
+@cache
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """SciPy brings a library of its own, so look again once it is loaded."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch and NumPy to one core, which leaves the others to `in_parallel`."""
+    with _lock:
+        if not _borrowed:
+            _limits.append(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+        _borrowed.append(count := _count())
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        with _lock:
+            torch.set_num_threads(count)
+            _borrowed.pop()
+            if not _borrowed:
+                _limits.pop().restore_original_limits()
 
 
 @contextmanager
@@ -31,16 +58,8 @@ def small_steps(applies: bool = True) -> Iterator[None]:
     if not applies:
         yield
         return
-    with _lock:
-        _borrowed.append(count := _count())
-        torch.set_num_threads(1)
-    try:
-        with torch.inference_mode():
-            yield
-    finally:
-        with _lock:
-            torch.set_num_threads(count)
-            _borrowed.pop()
+    with one_thread(), torch.inference_mode():
+        yield
 
 
 @cache

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 CODE_WIDTH = 32  # more categories than this get random codes, not a column each
+MOST_CODES = 2**28  # points times categories, where each needs a column
 
 
 class Features(NamedTuple):
@@ -23,6 +24,14 @@ class Features(NamedTuple):
         """Squared distance, plus 1 for each category that differs."""
         gaps = np.square(self.numbers[rows] - self.numbers[cols]).sum(1)
         return gaps + (self.categories[rows] != self.categories[cols]).sum(1)
+
+    def exact_points(self) -> NDArray:
+        """As one cloud whose squared distances are the cost."""
+        counts = self.categories.max(0, initial=0) + 1
+        if len(self.numbers) * counts.sum() > MOST_CODES:
+            raise ValueError(f"features have {counts.sum():,} categories, too many for this size")
+        columns = [codes[:, None] == np.arange(n) for codes, n in zip(self.categories.T, counts)]
+        return np.hstack([self.numbers, *(0.5**0.5 * column for column in columns)])
 
     def points(self) -> NDArray:
         """As one cloud, in which a different category is as far off as a typical number."""
@@ -74,20 +83,19 @@ def as_codes(values: Sequence[Hashable], name: str) -> NDArray:
         raise ValueError(f"{name} must be numbers, text, or rows of one length") from None
 
 
-def as_anchors(anchors: Any, source: Sequence[Hashable], target: Sequence[Hashable]) -> NDArray:
-    """Each source position's known partner, or -1."""
-    fixed = np.full(len(source), -1)
-    if anchors is None:
-        return fixed
+def as_anchors(
+    anchors: Any, source: Sequence[Hashable], target: Sequence[Hashable]
+) -> tuple[NDArray, NDArray]:
+    """The known pairs' positions on each side."""
+    anchors = {} if anchors is None else anchors
     if not isinstance(anchors, Mapping):
         raise ValueError("anchors must be a dict from source labels to target labels")
     ends = []
     for labels, named, name in ((source, anchors, "source"), (target, anchors.values(), "target")):
-        position = {label: k for k, label in enumerate(labels)}
+        position = {label: k for k, label in enumerate(labels if anchors else ())}
         if missing := [label for label in named if label not in position]:
             raise ValueError(f"anchors names {missing[0]!r}, which is not in {name}")
-        ends.append([position[label] for label in named])
+        ends.append(np.array([position[label] for label in named], np.int64))
     if len(set(ends[1])) < len(ends[1]):
-        raise ValueError("anchors sends two source nodes to one target node")
-    fixed[ends[0]] = ends[1]
-    return fixed
+        raise ValueError("anchors sends two source points to one target point")
+    return ends[0], ends[1]

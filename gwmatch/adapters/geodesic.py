@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csgraph, csr_array
 from torch import Tensor
 
+from .. import _kernels
 from ..factorize import Metric
 from ..matrices import wide
 
@@ -43,7 +44,7 @@ def shortest_paths(
     back = cache(lambda: forth().T.tocsr())
 
     def rows(graph: Callable[[], csr_array], index: Tensor) -> Tensor:
-        distances = csgraph.dijkstra(graph(), directed=True, indices=index.cpu().numpy())
+        distances = _kernels.path_lengths(graph(), index.cpu().numpy())
         return torch.from_numpy(distances).to(device, wide(device))
 
     def first() -> int:

@@ -1,101 +1,163 @@
-"""Triangle meshes: areas as weights, geodesics as distances."""
+"""Meshes and scanned surfaces: areas as weights, and distances along the surface."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import diags_array
-from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
+from .._cache import cached_property
+from .. import _kernels
 from ..factorize import Metric
-from .geodesic import reduce_arcs, shortest_paths
+from ..matrices import wide
+from .shell import Shell, face_areas
+
+WELD = 1e-6  # vertices this close, as a share of the mesh's size, are at the same place
+MOST_NODES, COARSE_NODES = 16_000, 10_000  # a larger shell is solved on that many of its nodes
+FEWEST_POINTS = 30  # the neighbourhood in which a point is triangulated
+DIFFUSION_FUNCTIONS = 50
 
 
 def as_faces(faces: Any, n: int, name: str) -> NDArray:
-    faces = np.array(faces.cpu().numpy() if isinstance(faces, Tensor) else faces)
-    if faces.ndim != 2 or faces.shape[1] != 3 or not len(faces) or faces.dtype.kind not in "iu":
-        raise ValueError(f"{name} needs faces as an (f, 3) integer array, not shape {faces.shape}")
+    """Triangles. Polygons, which may differ in size, become fans."""
+    polygons = faces.cpu().numpy() if isinstance(faces, Tensor) else faces
+    try:
+        if not isinstance(polygons, np.ndarray):
+            polygons = [(p[0], u, v) for p in polygons for u, v in pairwise(p[1:])]
+        polygons = np.asarray(polygons)
+        valid = polygons.ndim == 2 and polygons.shape[1] >= 3 and polygons.dtype.kind in "iu"
+    except (TypeError, ValueError, IndexError):
+        valid = False
+    if not valid or not len(polygons):
+        raise ValueError(f"{name} needs faces as rows of 3 or more vertex numbers")
+    fans = [(0, k, k + 1) for k in range(1, polygons.shape[1] - 1)]
+    faces = polygons[:, fans].reshape(-1, 3)
     outside = ((faces < 0) | (faces >= n)).any(1)
     if outside.any():
-        raise ValueError(f"{name} has a face (row {outside.argmax()}) outside its {n} vertices")
+        raise ValueError(f"{name} has a face (row {outside.argmax() // len(fans)}) outside its {n} vertices")
     return faces.astype(np.int64)
 
 
-class Surface:
-    """A mesh in which vertices at the same place count as one, so seams and soups hold together.
+def triangulate(points: NDArray, name: str) -> NDArray:
+    """Each point's Delaunay triangles in its tangent plane, which cover a surface three times."""
+    from potpourri3d import PointCloudLocalTriangulation
 
-    Results keep the original numbering. A vertex in no face has no area.
+    first = _weld(points)[0]
+    if len(first) <= FEWEST_POINTS:
+        raise ValueError(f"{name} needs over {FEWEST_POINTS} distinct points to be a surface")
+    x = points[first] - points.mean(0)
+    x /= abs(x).max()
+    if (spread := np.linalg.svd(x, compute_uv=False))[1] <= 1e-6 * spread[0]:
+        raise ValueError(f"{name} has no area: its points lie on a line")
+    faces = PointCloudLocalTriangulation(x).get_local_triangulation().reshape(-1, 3)
+    return first[faces[faces[:, 0] >= 0]]
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A mesh in the user's numbering, over the clean shell that it describes.
+
+    Vertices at the same place are one node, so seams and soups hold together. A vertex that
+    touches no face has no area, and is node -1.
     """
 
-    def __init__(self, points: Tensor, faces: NDArray, name: str) -> None:
-        self.points, self.faces, self.device = points.cpu().numpy(), faces, points.device
-        _, firsts, place = np.unique(self.points, axis=0, return_index=True, return_inverse=True)
-        self._twin = firsts[place.ravel()]
-        self._faces = self._twin[faces]
-        corners = self.points[faces]
-        corners = (corners - corners[:, :1]) / (np.ptp(corners, axis=(0, 1)).max() or 1.0)
-        self._sides = np.roll(corners, 1, axis=1) - np.roll(corners, -1, axis=1)  # opposite each
-        self._face_areas = np.linalg.norm(np.cross(corners[:, 1], corners[:, 2]), axis=1) / 2
-        if not self._face_areas.any():
+    faces: NDArray
+    node: NDArray
+    fine: Shell
+    unit: float  # the root of the area: a length of 1 on the shell, in the user's units
+
+    @staticmethod
+    def of(points: NDArray, faces: NDArray, layers: int, name: str) -> Surface:
+        first, place = _weld(points)
+        corners = place[faces]
+        corners = corners[(corners != np.roll(corners, 1, 1)).all(1)]
+        x = points[first] - points[faces[0, 0]]
+        extent = abs(x[np.bincount(corners.ravel(), minlength=len(x)) > 0]).max(initial=0) or 1.0
+        x /= extent
+        shares = face_areas(x.take(corners, 0)) / (3 * layers)
+        if not shares.sum() > 1e-12:
             raise ValueError(f"{name} has no area: all its faces are degenerate")
-        thirds = np.repeat(self._face_areas / 3, 3)
-        self._areas = np.bincount(self._faces.ravel(), thirds, len(points))
+        # The corner of a face without area still lies on the surface, and gets a partner.
+        areas = np.bincount(corners.ravel(), shares.repeat(3) + 1e-4 * shares.mean(), len(x))
+        used, total = areas > 0, 3 * shares.sum()
+        number, areas = np.where(used, used.cumsum() - 1, -1), areas[used] / areas.sum()
+        x = (x[used] - areas @ x[used]) / total**0.5
+        shell = Shell(x, number[corners], areas, layers)
+        return Surface(faces, number[place], shell, extent * total**0.5)
 
     @property
     def areas(self) -> NDArray:
-        """In arbitrary units, and shared between vertices at the same place."""
-        return self._areas[self._twin] / np.bincount(self._twin)[self._twin]
+        """Shared between vertices at the same place."""
+        twins = np.bincount(self.node[self.node >= 0])
+        return np.r_[self.fine.areas / twins, 0][self.node]
 
-    def _edges(self) -> tuple[NDArray, NDArray, NDArray]:
-        """Each corner, and the two ends of the edge that faces it."""
-        apex, u, v = (np.roll(self._faces, -k, axis=1).ravel() for k in range(3))
-        return apex, np.minimum(u, v), np.maximum(u, v)
+    @property
+    def large(self) -> bool:
+        return len(self.fine) > MOST_NODES
 
-    def geodesics(self) -> Metric:
-        """Paths follow edges, and cut straight across pairs of triangles."""
-        x, n, (apex, u, v) = self.points, len(self.points), self._edges()
-        length = np.linalg.norm(x[v] - x[u], axis=1)
-        seams = np.arange(n), self._twin, np.zeros(n)
-        arcs = (u, v, length), seams, _across(x, u, v, apex, length)
-        tails, heads, values = map(np.concatenate, zip(*arcs))
-        lengths = reduce_arcs(n, tails, heads, values, np.minimum, both_ways=True)
-        return shortest_paths("geodesic", n, lengths.nnz, lambda: lengths, False, self.device)
+    @cached_property
+    def coarse(self) -> tuple[Shell, NDArray, NDArray]:
+        """The shell that is solved on, its nodes among the fine ones, and each one's nearest."""
+        if self.large:
+            return self.fine.coarsened(COARSE_NODES)
+        return self.fine, np.arange(len(self.fine)), np.arange(len(self.fine))
 
-    def eigenbasis(self, count: int) -> Tensor:
-        """The smoothest functions on the surface: the cotangent Laplacian's first eigenvectors."""
-        n, (_, u, v), used = len(self.points), self._edges(), np.flatnonzero(self._areas)
-        dots = -(np.roll(self._sides, 1, axis=1) * np.roll(self._sides, -1, axis=1)).sum(2)
-        # A sliver counts as slightly thicker than it is, which bounds its stiffness.
-        area = np.maximum(self._face_areas, 1e-4 * np.square(self._sides).sum((1, 2)) + 1e-300)
-        springs = reduce_arcs(n, u, v, (dots / area[:, None]).ravel(), np.add, both_ways=True)
-        springs, scale = springs[used][:, used], (self._areas[used] / self._areas.sum()) ** -0.5
-        laplacian = (diags_array(springs.sum(1)) - springs) * scale * scale[:, None]
-        if len(used) <= 5 * count:
-            vectors = np.linalg.eigh(laplacian.toarray())[1][:, :count]
-        else:
-            start = np.random.default_rng(0).random(len(used))
-            vectors = eigsh(laplacian.tocsc(), count, sigma=-1.0, v0=start, tol=1e-6)[1]
-        basis = np.zeros((n, vectors.shape[1]))
-        basis[used] = vectors * scale[:, None]
-        return torch.from_numpy(basis[self._twin])
+    @cached_property
+    def cell(self) -> NDArray:
+        """Each vertex's node in the coarse shell; any node for a vertex without area."""
+        return self.coarse[2][self.node]
+
+    @cached_property
+    def vertex(self) -> NDArray:
+        """Each fine node's first vertex."""
+        vertex = np.empty(len(self.fine) + 1, np.int64)
+        vertex[self.node[::-1]] = np.arange(len(self.node))[::-1]
+        return vertex[:-1]
+
+    def reduced(self) -> Surface:
+        shell = self.coarse[0]
+        return Surface(shell.faces, np.arange(len(shell)), shell, self.unit)
+
+    def geodesics(self, device: torch.device) -> Metric:
+        def rows(index: Tensor) -> Tensor:
+            sources = self.cell[index.cpu().numpy()]
+            lengths = _kernels.surface_lengths(self.coarse[0].paths, sources).T[self.cell].T
+            return torch.from_numpy(lengths).to(device, wide(device)).mul_(self.unit)
+
+        def spread(count: int) -> Tensor:
+            shell, seeds, _ = self.coarse
+            return torch.from_numpy(self.vertex[seeds[shell.spread(count)]]).to(device)
+
+        n = len(self.node)
+        return Metric("geodesic", n, rows, lambda: int(spread(1)), 5 * n, spread=spread)
+
+    def diffusion(self) -> NDArray:
+        """Coordinates whose distances are diffusion distances summed over all times."""
+        values, functions = self.coarse[0].spectrum(DIFFUSION_FUNCTIONS)
+        return self.unit * (functions / np.sqrt(values + 1))[self.cell]
 
 
-def _across(
-    x: NDArray, u: NDArray, v: NDArray, apex: NDArray, length: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Unfold the two triangles on each edge, and join their tips if the line stays inside."""
-    keys = u * len(x) + v
-    order = np.argsort(keys, kind="stable")
-    shared = (np.diff(keys[order]) == 0) & (length[order[1:]] > 0)
-    one, other = order[:-1][shared], order[1:][shared]
-    unit = (x[v[one]] - x[u[one]]) / length[one, None]
-    tips = np.stack([x[apex[one]], x[apex[other]]]) - x[u[one]]
-    along = (tips * unit).sum(2)
-    height = np.linalg.norm(tips - along[..., None] * unit, axis=2)
-    crossing, span = (along * height[::-1]).sum(0), height.sum(0)
-    inside = (crossing > 0) & (crossing < length[one] * span)
-    return apex[one][inside], apex[other][inside], np.hypot(along[0] - along[1], span)[inside]
+def _weld(points: NDArray) -> tuple[NDArray, NDArray]:
+    """One point for each place, and each point's place. Copies may differ by rounding."""
+    low, high = np.quantile(points[:: len(points) // 1000 + 1], [0.05, 0.95], axis=0)
+    grain = WELD * (high - low).max()
+    along = (points - low) @ np.array([0.7548776662, 0.5698402910, 0.3247179572])
+    order = along.argsort()
+    ranked, along = points.take(order, 0), along[order]
+    leader, todo = np.arange(len(points)), np.arange(1, len(points))
+    for lag in count(1):  # copies are next to each other along any line, or nearly
+        todo = todo[(todo >= lag) & (along[todo] - along[(todo - lag).clip(0)] <= grain)]
+        if not len(todo):
+            break
+        same = abs(ranked[todo] - ranked[todo - lag]).max(1) <= grain
+        leader[todo[same]], todo = todo[same] - lag, todo[~same]
+    while ((above := leader[leader]) != leader).any():
+        leader = above
+    leads, place = leader == np.arange(len(points)), np.empty_like(order)
+    place[order] = (leads.cumsum() - 1)[leader]
+    return order[leads], place

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from .._iterate import iterate
 from .._kernels.threads import small_steps
-from ..adapters.features import Features, as_anchors, as_codes, as_features
+from ..adapters.features import Features, as_codes
 from ..adapters.geodesic import reduce_arcs
 from ..adapters.graph import Graph
 from ..graphs import repair
@@ -32,6 +31,7 @@ from ..solvers import frank_wolfe
 from ..solvers.convex import relax
 from ..solvers.refine import point_map, sparsify
 from .job import Job, Outcome
+from .terms import Terms
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000
@@ -47,17 +47,9 @@ class Hints(NamedTuple):
     edge_labels: list[csr_array] | None
 
 
-def read_hints(
-    x: Graph, y: Graph, features: Any, alpha: float, anchors: Any, edge_labels: str | None
-) -> Hints:
-    if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
-        raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
-    if isinstance(features, str):
-        features = x.node_values(features, "source"), y.node_values(features, "target")
-    if features is not None:
-        if not (isinstance(features, tuple | list) and len(features) == 2):
-            raise ValueError("features must be an attribute's name, or a pair of arrays")
-        features = as_features(features, (len(x), len(y)))
+def read_hints(x: Graph, y: Graph, terms: Terms, edge_labels: str | None) -> Hints:
+    anchors = np.full(len(x), -1)
+    anchors[terms.anchors[0]] = terms.anchors[1]
     labels = None
     if edge_labels is not None:
         listed = x.edge_values(edge_labels, "source"), y.edge_values(edge_labels, "target")
@@ -66,7 +58,7 @@ def read_hints(
             reduce_arcs(len(graph), graph.edges.tails, graph.edges.heads, code, np.maximum, True)
             for graph, code in zip((x, y), codes)
         ]
-    return Hints(features, alpha, as_anchors(anchors, x.edges.labels, y.edges.labels), labels)
+    return Hints(terms.features, terms.alpha, anchors, labels)
 
 
 def align(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import reduce
 from math import isfinite
@@ -19,6 +20,7 @@ from .. import factorize
 from .._iterate import Run
 from ..adapters.arrays import as_tensor, refuse
 from ..hierarchy import Hierarchy
+from ..marginals import BALANCED
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..measure import Measure
 from ..ot._exact import marginal_error
@@ -30,6 +32,10 @@ from ..solvers.refine import refine
 from ..solvers.search import Search, Start
 from ..solvers.starts import STARTS
 from ..space import Space
+from .terms import NO_TERMS, Terms, with_linear_cost
+
+LEAST_ALPHA = 1e-12  # structure keeps this much weight, which only breaks ties
+MOST_PROFILES = 32  # anchors whose distances serve as features
 
 
 class Outcome(NamedTuple):
@@ -38,6 +44,7 @@ class Outcome(NamedTuple):
     loss: float | None = None  # these three are worked out from the plan unless they came with it
     indices: Tensor | None = None
     confidence: Tensor | None = None
+    others: tuple[Callable[[Job], Outcome], ...] = ()  # solutions about as good, on demand
 
 
 class Job:
@@ -52,25 +59,50 @@ class Job:
     supports: list[Tensor | None]  # the points that have weight, unless all do
     weights: tuple[Tensor, Tensor]
     stages: list[Stage]
-    _clock: float
+    terms: Terms
+    _clock: list[float]
 
-    def __init__(self, source: Space, target: Space, seed: int, device: Any, dtype: Any) -> None:
+    def __init__(
+        self,
+        source: Space,
+        target: Space,
+        seed: int,
+        device: Any,
+        dtype: Any,
+        terms: Terms = NO_TERMS,
+    ) -> None:
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
             raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
-        self.spaces, self.rng = (source, target), torch.Generator().manual_seed(int(seed))
-        tensors = [space for space in self.spaces if space.tensor_dtype]
+        self.rng = torch.Generator().manual_seed(int(seed))
+        tensors = [space for space in (source, target) if space.tensor_dtype]
         self.tensors = bool(tensors)
         self.device = _device(device or (tensors or [source])[0].weights.device)
-        given = [space.tensor_dtype for space in self.spaces if space.tensor_dtype]
+        given = [space.tensor_dtype for space in (source, target) if space.tensor_dtype]
         self.result_dtype = _dtype(dtype) or reduce(torch.promote_types, given or [torch.float32])
         self.dtype = torch.promote_types(self.result_dtype, torch.float32)
+        self.stages, self._clock = [], [perf_counter()]
+        self._take(source, target, terms)
+
+    def _take(self, source: Space, target: Space, terms: Terms) -> None:
+        self.spaces, self.terms = (source, target), terms
         self.supports = [
             None if space.weights.min() > 0 else space.weights.nonzero()[:, 0].to(self.device)
             for space in self.spaces
         ]
         self.weights = self.on_support(0, source.weights), self.on_support(1, target.weights)
-        self.stages = []
-        self._clock = perf_counter()
+
+    def on(self, spaces: Sequence[Space], terms: Terms) -> Job:
+        """A part of this job, with the same record, on spaces that may be `reduced`."""
+        part = copy(self)
+        part._take(spaces[0], spaces[1], terms.pooled(self.spaces, spaces))
+        return part
+
+    def branch(self, stages: Sequence[Stage]) -> Job:
+        """To go on from those stages another way."""
+        other = copy(self)
+        other.stages, other._clock = list(stages), [perf_counter()]
+        other.rng = torch.Generator().manual_seed(self.rng.initial_seed())
+        return other
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -80,8 +112,8 @@ class Job:
     def record(self, name: str, method: str, run: Run | None = None) -> None:
         now = perf_counter()
         progress = () if run is None else (run.status, tuple(run.history))
-        self.stages.append(Stage(name, method, now - self._clock, *progress))
-        self._clock = now
+        self.stages.append(Stage(name, method, now - self._clock[0], *progress))
+        self._clock[0] = now
 
     def _selector(self, side: int, dtype: torch.dtype) -> Sparse | None:
         support = self.supports[side]
@@ -95,8 +127,8 @@ class Job:
         support, rows = self.supports[side], rows.to(self.device, wide(self.device))
         return rows if support is None else rows[support]
 
-    def problem(self, spaces: tuple[Space, Space] | None = None) -> Problem:
-        """In the user's units and in wide precision."""
+    def structure(self, spaces: tuple[Space, Space] | None = None) -> Problem:
+        """Without features; in the user's units and in wide precision."""
         measures = []
         for side, space in enumerate(spaces or self.spaces):
             dtype = wide(self.device)
@@ -104,38 +136,98 @@ class Job:
             if (keep := self._selector(side, dtype)) is not None:
                 cost = keep @ cost @ keep.T
             measures.append(Measure(cost, weights, space.metric.cols is None))
-        return Problem(measures[0], measures[1])
+        return Problem(measures[0], measures[1], rules=self.terms.rules)
+
+    def _features(self) -> list[Tensor]:
+        assert self.terms.features is not None
+        points = torch.from_numpy(self.terms.features.exact_points())
+        sides = points.split(list(map(len, self.spaces)))
+        return [self.on_support(side, rows) for side, rows in enumerate(sides)]
+
+    def problem(self, structure: Problem | None = None) -> Problem:
+        """The user's own, for a plan scaled to a mass of 1."""
+        problem, terms = structure or self.structure(), self.terms
+        if terms.features is None:
+            return problem
+        factor, dtype = max(terms.alpha, LEAST_ALPHA) ** 0.5, wide(self.device)
+        problem = replace(problem, x=problem.x.scaled(factor, dtype), y=problem.y.scaled(factor, dtype))
+        return with_linear_cost(problem, *self._features(), (1 - terms.alpha) / terms.mass)
 
     def prepare(self, spaces: tuple[Space, Space] | None = None) -> Problem:
-        """The same problem, recorded as a stage."""
-        problem = self.problem(spaces)
+        """The structure, recorded as a stage."""
+        problem = self.structure(spaces)
         for name, measure in (("source", problem.x), ("target", problem.y)):
             if not isfinite(measure.mean_square):
                 raise ValueError(f"{name} has costs too large to square; change its units")
         self.record("costs", "; ".join(dict.fromkeys(map(_describe, spaces or self.spaces))))
         return problem
 
+    def guided(self, spaces: tuple[Space, Space], dtype: torch.dtype | None = None) -> Problem:
+        """What `match` solves: every term at unit size, and distances to anchors as features."""
+        problem, terms = self.prepare(spaces), self.terms
+        if terms.unbalanced:
+            problem = replace(problem, rules=BALANCED)
+        problem = problem.rescaled(dtype or self.dtype)
+        problem = replace(problem, rules=terms.rules)
+        spread, like = problem.spread, problem.x.weights
+        if terms.features is not None:
+            f, g = (side.to(like) for side in self._features())
+            odds = (1 - terms.alpha) / max(terms.alpha, 1e-3)
+            problem = with_linear_cost(problem, f, g, odds * spread, relative=True)
+        if len(terms.anchors[0]):
+            profiles = []
+            for measure, ends in zip((problem.x, problem.y), self.anchors()):
+                ends = ends[:: len(ends) // MOST_PROFILES + 1]
+                picked = Sparse.one_per_row(ends, like.new_ones(len(ends)), len(measure))
+                profiles.append((picked @ measure.cost).dense().mT / len(ends) ** 0.5)
+            problem = with_linear_cost(problem, profiles[0], profiles[1], 1.0)
+        return problem
+
+    def anchors(self) -> list[Tensor]:
+        """Among the points that have weight."""
+        sides = (torch.from_numpy(ends).to(self.device) for ends in self.terms.anchors)
+        return [
+            ends if kept is None else torch.searchsorted(kept, ends)
+            for ends, kept in zip(sides, self.supports)
+        ]
+
+    def start(
+        self, problem: Problem, init: Any, search: Search, cells: Hierarchy | int
+    ) -> Start | Matrix:
+        start: Start | Matrix
+        if (kinds := start_kinds(init)) is None:
+            start = self._given_plan(init)
+        else:
+            if not isinstance(cells, Hierarchy):
+                cells = Hierarchy.of(problem, max(cells, search.rounds[-1].cells))
+            start = search.run(cells, kinds, self.rng)
+        self.record("init", "given plan" if kinds is None else ", ".join(kinds))
+        return start
+
+    def descend(self, problem: Problem, solver: Solver, start: Start | Matrix) -> Run[Matrix]:
+        run = solver.run(problem, start)
+        self.record("solve", repr(solver), run)
+        return run
+
     def solve(
         self, problem: Problem, solver: Solver, init: Any, search: Search | None = None
     ) -> Run[Matrix]:
         """Initialise and run a solver on a rescaled problem."""
-        if not isinstance(solver, Solver):
-            raise ValueError(
-                f"solver must be LowRank(), Entropic() or FrankWolfe(), not {solver!r}"
-            )
-        own_search, cells = solver.plan_search(problem)
-        start: Start | Matrix
-        kinds = _kinds(init)
-        if kinds is None:
-            start = self._given_plan(init)
-        else:
-            search = search or own_search
-            hierarchy = Hierarchy.of(problem, max(cells, search.rounds[-1].cells))
-            start = search.run(hierarchy, kinds, self.rng)
-        self.record("init", "given plan" if kinds is None else ", ".join(kinds))
-        run = solver.run(problem, start)
-        self.record("solve", repr(solver), run)
-        return run
+        own_search, cells = checked(solver).plan_search(problem)
+        return self.descend(problem, solver, self.start(problem, init, search or own_search, cells))
+
+    def loss(self, plan: Matrix, reduced: Job | None = None) -> float:
+        """Of a plan of mass 1. Where a job on `reduced` spaces holds the costs, it is asked."""
+        if reduced is None or reduced.spaces == self.spaces or self.terms.features is not None:
+            return float(self.problem().loss(plan))
+        assert isinstance(plan, Sparse)
+        full = self.expand(plan)
+        assert isinstance(full, Sparse)
+        rows, cols = (
+            space.pooling.to(self.device)[k] for space, k in zip(self.spaces, (full.rows, full.cols))
+        )
+        shape = len(reduced.spaces[0]), len(reduced.spaces[1])
+        return reduced.loss(reduced.restrict(Sparse.of(rows, cols, full.values, shape)))
 
     def refine(self, problem: Problem, plan: Matrix, hard: bool) -> Matrix:
         """Neighbouring points differ in the last digits of float32, so this works in wide."""
@@ -154,20 +246,24 @@ class Job:
         shape = tuple(map(len, self.spaces))
         if plan.shape != shape:
             raise ValueError(f"init must be a plan of shape {shape}, not {plan.shape}")
-        plan = plan.to(self.dtype, self.device)
-        for side in range(2):
-            keep = self._selector(side, self.dtype)
-            plan = (plan if keep is None else keep @ plan).T
+        plan = self.restrict(plan.to(self.dtype, self.device))
         mass = float(plan.marginals()[0].sum())
         if not mass > 0:
             raise ValueError("init has no mass")
         return plan * (1 / mass)
 
+    def restrict(self, plan: Matrix) -> Matrix:
+        """From the user's numbering to the points that have weight."""
+        for side in range(2):
+            if (keep := self._selector(side, plan.dtype)) is not None:
+                plan = (keep @ plan.T).T if side else keep @ plan
+        return plan
+
     def expand(self, plan: Matrix) -> Matrix:
         """Back in the user's numbering."""
         for side in range(2):
-            keep = self._selector(side, plan.dtype)
-            plan = (plan if keep is None else keep.T @ plan).T
+            if (keep := self._selector(side, plan.dtype)) is not None:
+                plan = (keep.T @ plan.T).T if side else keep.T @ plan
         return plan
 
     def report(
@@ -183,6 +279,12 @@ class Job:
         return coupling, loss, error, tuple(self.stages)
 
 
+def checked(solver: Any) -> Solver:
+    if not isinstance(solver, Solver):
+        raise ValueError(f"solver must be LowRank(), Entropic() or FrankWolfe(), not {solver!r}")
+    return solver
+
+
 def compressed(space: Space) -> Space:
     """Refining to points takes cubic time on a large cost unless it is factored."""
     if len(space) <= factorize.DENSE_POINTS or isinstance(space.cost, Factored):
@@ -196,7 +298,7 @@ def _describe(space: Space) -> str:
     return f"{space.metric.name} ({form}{error})"
 
 
-def _kinds(init: Any) -> tuple[str, ...] | None:
+def start_kinds(init: Any) -> tuple[str, ...] | None:
     """The kinds of start that `init` names, or None if it is a plan."""
     if init is None or (isinstance(init, str) and init == "auto"):
         return tuple(STARTS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +19,10 @@ from ..solvers.entropic import Entropic
 from ..solvers.mirror import LowRank
 from ..solvers.refine import point_map, sparsify
 from ..solvers.search import thorough
-from ..solvers.spectral import EIGENVECTORS, zoom_out
 from ..space import Space
 from .inputs import EdgeOptions, as_spaces
 from .job import Job, Outcome, compressed
+from .terms import read_terms
 
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
 
@@ -35,6 +35,9 @@ def match(
     alpha: float = 0.5,
     anchors: Mapping[Hashable, Hashable] | None = None,
     edge_labels: str | None = None,
+    mass: float | None = None,
+    relax: str | None = None,
+    unbalanced: float | None = None,
     init: Any = None,
     solver: Solver | None = None,
     refine: bool = True,
@@ -60,7 +63,8 @@ def match(
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     x, y = as_spaces(source, target, edges)
-    job = Job(x, y, seed, device, dtype)
+    terms = read_terms(x, y, features, alpha, anchors, mass, relax, unbalanced)
+    job = Job(x, y, seed, device, dtype, terms)
     if one_to_one is None:
         even = len(x) == len(y) and all(map(_evenly_weighted, (x, y)))
         one_to_one = even or x.kind == y.kind == "graph"
@@ -74,7 +78,7 @@ def match(
         ):
             from .graphs import align, read_hints
 
-            hints = read_hints(x.graph, y.graph, features, alpha, anchors, edge_labels)
+            hints = read_hints(x.graph, y.graph, terms, edge_labels)
 
             def coarse() -> NDArray:
                 plan = _by_distances(job, solver, init, True, True).plan
@@ -82,11 +86,15 @@ def match(
 
             asked = solver is not None or init is not None
             outcome = align(job, (x.graph, y.graph), hints, coarse, asked)
-        elif any(hint is not None for hint in (features, anchors, edge_labels)):
+        elif edge_labels is not None:
             raise ValueError(
-                "features, anchors and edge_labels need two graphs, matched one to one with "
-                "refinement, whose nodes all have weight"
+                "edge_labels needs two graphs, matched one to one with refinement, whose nodes "
+                "all have weight"
             )
+        elif x.surface and y.surface:
+            from . import surfaces
+
+            outcome = surfaces.align(job, solver, init, refine, one_to_one)
         else:
             outcome = _by_distances(job, solver, init, refine, one_to_one)
         return _matching(job, outcome, one_to_one)
@@ -102,8 +110,6 @@ def _by_distances(
     plan = job.solve(problem.rescaled(job.dtype), solver, init, search).state
     if not refine:
         return Outcome(plan, job.weights)
-    if all(space.kind == "mesh" for space in job.spaces) and not one_to_one:
-        return _refine_surfaces(job, problem, plan)
     return Outcome(job.refine(problem, plan, hard=False), job.weights)
 
 
@@ -120,30 +126,29 @@ def _costs_for_matching(x: Space, y: Space) -> tuple[Space, Space]:
     return compressed(x), compressed(y)
 
 
-def _refine_surfaces(job: Job, problem: Problem, plan: Matrix) -> Outcome:
-    bases, dtype = [], wide(job.device)
-    for side, space in enumerate(job.spaces):
-        assert space.surface is not None
-        bases.append(job.on_support(side, space.surface.eigenbasis(EIGENVECTORS)))
-    run = zoom_out(problem.rescaled(dtype), plan.to(dtype), *bases)
-    job.record("refine", "Laplacian eigenbasis", run)
-    return Outcome(run.state, (job.weights[0], run.state.marginals()[1]))
-
-
 def _point_map(job: Job, plan: Matrix, one_to_one: bool) -> Tensor:
     entries = sparsify(plan.to(wide(job.device)), *job.weights, job.rng)
     return point_map(entries, *job.weights, one_to_one)
 
 
 def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
-    plan, marginals, loss, indices, confidence = outcome
+    plan, marginals, loss, indices, confidence, others = outcome
     plan = plan.to(wide(job.device))
     if loss is None or indices is None or confidence is None:
-        loss = float(job.problem().loss(plan))
+        loss = job.loss(plan)
         indices, confidence = _in_user_numbering(job, plan, _point_map(job, plan, one_to_one))
     coupling, loss, error, stages = job.report(plan, loss, marginals)
+
+    def later(other: Callable[[Job], Outcome]) -> Callable[[], Matching]:
+        def make() -> Matching:
+            branch = job.branch([stage for stage in stages if stage.name in ("costs", "init")])
+            with branch.running():
+                return _matching(branch, other(branch), one_to_one)
+
+        return make
+
     per_point = coupling.export(indices), coupling.export(confidence.to(job.result_dtype))
-    return Matching(coupling, loss, error, stages, *job.spaces, *per_point)
+    return Matching(coupling, loss, error, stages, *job.spaces, *per_point, tuple(map(later, others)))
 
 
 def _in_user_numbering(job: Job, plan: Matrix, indices: Tensor) -> tuple[Tensor, Tensor]:

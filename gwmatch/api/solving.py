@@ -77,7 +77,7 @@ def distance(
     )
     job = Job(*spaces, seed, device, dtype)
     with job.running():
-        problem = job.problem()
+        problem = job.structure()
         if (len(problem.x), problem.x.mean_square) > (len(problem.y), problem.y.mean_square):
             job = Job(spaces[1], spaces[0], seed, device, dtype)  # one value for both orders
         plan = _best_plan(job, solver).to(wide(job.device))

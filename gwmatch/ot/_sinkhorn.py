@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from ..marginals import BALANCED, Rules
 from ..matrices import Dense, Sparse
 
 Entries = TypeVar("Entries", bound=Dense | Sparse)
@@ -25,34 +26,35 @@ def sinkhorn(
     *,
     max_sweeps: int,
     tol: float = 0.0,
-    damping: float = 1.0,
+    rules: Rules = BALANCED,
 ) -> tuple[Entries, Tensor]:
-    """The plan, whose rows sum to `a`, and the column potential, which warm-starts a next call.
+    """The plan, whose rows keep their rule, and the column potential, to warm-start a next call.
 
     Sweeps multiply by a kernel whose rows have a maximum of 1, so no epsilon can overflow it.
-    They end when the L1 error of the columns is within `tol`. A `damping` of
-    `rho / (rho + epsilon)` turns that constraint into the penalty `rho * KL(columns | b)`.
+    They end when the columns are within `tol`, in L1, of what their rule asks.
     """
     g, left = torch.zeros_like(b) if potential is None else potential, max_sweeps
 
-    def scaling(columns: Tensor) -> Tensor:
-        if damping == 1:
-            return b / columns
-        return (damping * (b / columns).log() + (1 - damping) * (b.log() - g / epsilon)).exp()
+    def scaling(side: int, sums: Tensor, offset: Tensor) -> Tensor:
+        rule, weights = rules[side], b if side else a
+        if not rule.exact:
+            weights = rule.marginal(sums.log() + offset / epsilon, weights, epsilon)
+        return weights / sums
 
     while True:
         z = cost.by_col(g) - cost.values
-        z -= cost.by_row(cost.like(z).row_max())
+        top, sunk = cost.like(z).row_max(), -g
+        z -= cost.by_row(top)
         kernel = cost.like(z.div_(epsilon).clamp_(min=LOG_FLOOR).exp_())
-        across, u = kernel.T, a / kernel.marginals()[0]
-        columns = across.matvec(u)
+        across, u = kernel.T, scaling(0, kernel.marginals()[0], top)
+        due = scaling(1, across.matvec(u), sunk)
         while True:
             for _ in range(min(SWEEPS, left)):
-                v = scaling(columns)
-                u = a / kernel.matvec(v)
+                v, u = due, scaling(0, kernel.matvec(due), top)
                 columns = across.matvec(u)
+                due = scaling(1, columns, sunk)
             left -= SWEEPS
-            done = left <= 0 or float(((v - scaling(columns)) * columns).abs().sum(-1).max()) <= tol
+            done = left <= 0 or float(((v - due) * columns).abs().sum(-1).max()) <= tol
             if done or v.log().abs().max() > LOG_DRIFT:
                 break
         g = g + epsilon * v.log()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -24,6 +24,7 @@ class Matching(Solution):
     target: Space
     indices: Any  # for each source point, its target's position; -1 if unmatched
     confidence: Any  # for each source point, in [0, 1]: low where other targets fit as well
+    _others: tuple[Callable[[], Matching], ...] = ()
 
     def __repr__(self) -> str:
         matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
@@ -33,8 +34,18 @@ class Matching(Solution):
         return (
             f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, {edges}"
             f"mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
-            f"{self.status}, {seconds:.2f} s)"
+            f"{self.status}, {'ambiguous, ' * self.ambiguous}{seconds:.2f} s)"
         )
+
+    @property
+    def ambiguous(self) -> bool:
+        """Whether a clearly different solution is about as good."""
+        return bool(self._others)
+
+    @cached_property
+    def alternatives(self) -> tuple[Matching, ...]:
+        """Those other solutions, best first. They are finished when first asked for."""
+        return tuple(make() for make in self._others)
 
     @cached_property
     def mapping(self) -> dict[Hashable, Hashable]:

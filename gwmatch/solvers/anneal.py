@@ -36,17 +36,16 @@ def anneal(
     schedule: Schedule,
     sweeps: int,
     tol: float = 0.0,
-    restrict: Callable[[Matrix], Dense | Sparse] = lambda gradient: Dense(gradient.dense()),
+    restrict: Callable[[Matrix, Matrix], Dense | Sparse] = lambda cost, plan: Dense(cost.dense()),
 ) -> Iterator[Step[Matrix]]:
-    """`restrict` chooses the entries of the gradient on which the next plan may lie."""
+    """`restrict` chooses the entries of a plan's gradient on which the next plan may lie."""
     (a, b), potential, settled, epsilon = problem.weights, None, False, 0.0
     for step in count():
-        gradient = problem.linearize(plan)
-        loss = plan.inner(gradient) / 2
-        yield Step(plan, loss, 0.0 if settled else inf)
-        cost, hotter, (epsilon, settled) = restrict(gradient), epsilon, schedule(step, loss)
+        gradient, loss = problem.linearize(plan)
+        yield Step(plan, loss + problem.penalty(plan), 0.0 if settled else inf)
+        cost, hotter, (epsilon, settled) = restrict(gradient, plan), epsilon, schedule(step, loss)
         # After a sudden fall in epsilon, the old potential's noise can outweigh what it knows.
-        if potential is not None and hotter > 1.5 * epsilon:
+        if potential is not None and hotter > 1.5 * epsilon and problem.balanced:
             starts = potential, potential * (epsilon / hotter)
             potential = max(starts, key=lambda start: float(dual_value(cost, a, b, start)))
-        plan, potential = sinkhorn(cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol)
+        plan, potential = sinkhorn(cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol, rules=problem.rules)

@@ -44,5 +44,5 @@ class Entropic(FullRank):
         steps = anneal(problem, Dense(self.dense_plans(start)), schedule, 100, self.tol)
         run = iterate(steps, self.max_iter, self.tol, spread)
         best = run.loss.argmin()
-        plan = make_feasible(Dense(run.state.dense()[best]), *problem.weights)
-        return Run(plan, run.loss[best], run.status, run.history)
+        plan = Dense(run.state.dense()[best])
+        return Run(make_feasible(plan, *problem.marginals(plan)), run.loss[best], run.status, run.history)

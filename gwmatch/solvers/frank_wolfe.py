@@ -37,11 +37,10 @@ def descend(problem: Problem, plan: Tensor, linear: Tensor | None = None) -> Ite
     """On the loss plus `<linear, P>`. Being quadratic, it has an exact line search."""
 
     def visit(plan: Matrix) -> tuple[Dense, Tensor]:
-        gradient = Dense(problem.linearize(plan).dense())
-        loss = plan.inner(gradient) / 2
+        gradient, loss = problem.linearize(plan)
         if linear is None:
-            return gradient, loss
-        return Dense(gradient.values + linear), loss + plan.inner(Dense(linear))
+            return Dense(gradient.dense()), loss
+        return Dense(gradient.dense() + linear), loss + plan.inner(Dense(linear))
 
     state: Matrix = make_feasible(Dense(plan), *problem.weights)
     gradient, loss = visit(state)

@@ -73,6 +73,8 @@ class LowRank(Solver):
             steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
             # Groups can be hard and yet no better than the product plan; those must go on.
             flat = problem.squares - 2 * hierarchy.x.finest.mean * hierarchy.y.finest.mean
+            if (linear := hierarchy.finest.linear) is not None:
+                flat += float(hierarchy.x.finest.weights @ linear.matvec(hierarchy.y.finest.weights))
             useful = flat - 0.1 * hierarchy.finest.spread
             for step in islice(steps, COARSE_STEPS):
                 best = step.loss.argmin()[None]
@@ -96,9 +98,9 @@ def _objective(
     level: Problem, problem: Problem, mu: Tensor, nu: Tensor, g: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The loss on the points of `problem`, for groups of the cells of `level`."""
-    wq, wr, omega = level.linearize_groups(mu, nu, g)
+    wq, wr, omega, gain = level.linearize_groups(mu, nu, g)
     shared = -2 * omega  # g is the mass of both sides, so each takes half of its gradient
-    loss = problem.squares + (g @ shared.mT)[:, 0, 0]
+    loss = problem.squares - 2 * (g @ gain.mT)[:, 0, 0]
     return loss, torch.cat([4 * wq, shared], 1), torch.cat([4 * wr, shared], 1)
 
 
@@ -111,8 +113,8 @@ def _sides(cells: Cells) -> tuple[Side, Side, Side]:
     heat = torch.linalg.vector_norm(points.axes, dim=1).square_()
     heat = (1 + HEAT / (float(points.weights @ heat) or 1.0) * heat) / (1 + HEAT)
     pooled = _kernels.cell_sums(cells.cell, cells.count, points.weights, heat[:, None])[:, 0]
-    side = Side(points.basis, points.weights, 1 / heat)
-    return Side(coarse.basis, coarse.weights, coarse.weights / pooled), _in_order(side, cells), side
+    side = Side(points.span, points.weights, 1 / heat)
+    return Side(coarse.span, coarse.weights, coarse.weights / pooled), _in_order(side, cells), side
 
 
 def _in_order(side: Side, cells: Cells) -> Side:
@@ -138,7 +140,7 @@ def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Ten
     q, r = member * masses[..., None], plans.mT @ member
     g, means = q.sum(1, keepdim=True), []
     for cells, factor in ((x, q / g), (y, r / g)):
-        count, basis = factor.shape[1], cells.finest.basis
+        count, basis = factor.shape[1], cells.finest.span
         if basis is None:
             means.append(cells.spread(factor, cells.finest.weights))
         else:

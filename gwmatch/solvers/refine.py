@@ -32,7 +32,7 @@ def refine(problem: Problem, plan: Matrix, hard: bool, rng: Generator) -> Run[Ma
     def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
         return max(SOFTNESS * float(loss), floor), True
 
-    def restrict(gradient: Matrix) -> Dense | Sparse:
+    def restrict(gradient: Matrix, plan: Matrix) -> Dense | Sparse:
         if _is_small(gradient):
             return Dense(gradient.dense())
         assert isinstance(gradient, Factored)
@@ -42,7 +42,7 @@ def refine(problem: Problem, plan: Matrix, hard: bool, rng: Generator) -> Run[Ma
     sweeps = 200 if len(a) * len(b) <= DENSE_ENTRIES else 50
     steps = anneal(problem, plan, schedule, sweeps, 1e-3, restrict)
     run = iterate(steps, 40, TOL, 1e-6 * problem.spread)
-    gradient, route = problem.linearize(run.state), None
+    gradient, route = problem.linearize(run.state)[0], None
     if isinstance(gradient, Factored):
         x, y = embed(gradient, a, b)
         route = orders(x, a, y, b, rng)
@@ -99,10 +99,14 @@ def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
         best = plan.where(share == 1)
         unmatched = torch.full_like(a, -1, dtype=torch.int64)
         return unmatched.scatter_reduce_(0, best.rows, best.cols, "amax")
-    cost = plan.like(share.log().neg_().nan_to_num_(50, 50))
-    if len(a) <= len(b):
+    return assign(plan.like(share.log().neg_().nan_to_num_(50, 50)))
+
+
+def assign(cost: Sparse) -> Tensor:
+    """The cheapest of the largest one-to-one maps on the given entries."""
+    if cost.shape[0] <= cost.shape[1]:
         return _kernels.sparse_assignment(cost, FORFEIT)
-    return invert(_kernels.sparse_assignment(cost.T, FORFEIT), len(a))
+    return invert(_kernels.sparse_assignment(cost.T, FORFEIT), cost.shape[0])
 
 
 def invert(indices: Tensor, size: int) -> Tensor:

@@ -13,12 +13,14 @@ from torch import Generator, Tensor
 from .._kernels.threads import small_steps
 from ..hierarchy import Hierarchy
 from ..matrices import Dense
+from ..measure import Measure
 from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
 from .anneal import anneal, cooling
-from .starts import STARTS
+from .starts import STARTS, placements
 
 START_EPSILON = 0.2  # of a start's spread: sharp enough that the first step remembers it
+PLACEMENTS = 48
 ALIKE = 0.9  # plans with a larger cosine lead to the same solution
 
 
@@ -40,17 +42,22 @@ class Start(NamedTuple):
 class Search(NamedTuple):
     rounds: tuple[Round, ...]
     effort: int = 1  # multiplies the number of starts
+    local: bool = False  # whether long distances count for less
 
     @small_steps()
     def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
         plans = None
         for stage in self.rounds:
             level = hierarchy.level(stage.cells)
-            if plans is None:
-                plans = _first(level, kinds, self.effort, rng)
-            else:
-                plans = hierarchy.lift(plans, level)
             level = replace(level, x=level.x.densified(), y=level.y.densified())
+            if plans is not None:
+                plans = hierarchy.lift(plans, level)
+            elif level.partial and "kmeans" in kinds:
+                plans = _placed(level, self.effort, 2 * stage.hot * level.spread, rng)
+            else:
+                plans = _first(hierarchy.level(stage.cells), kinds, self.effort, rng)
+            if self.local:
+                level = replace(level, x=_levelled(level.x), y=_levelled(level.y))
             epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
             steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
             last = next(islice(steps, stage.steps, None))
@@ -65,6 +72,11 @@ def thorough(keep: int) -> Search:
     return Search((first, Round(256, 0.03, 0.005, 10, 10, keep, 1.5)), effort=2)
 
 
+def _levelled(measure: Measure) -> Measure:
+    """Distances that level off beyond the typical one, which is 1."""
+    return replace(measure, cost=Dense(-1.8 * (-measure.cost.dense()).expm1()))
+
+
 def _first(level: Problem, kinds: Sequence[str], effort: int, rng: Generator) -> Tensor:
     costs = torch.cat([STARTS[kind][0](level, effort * STARTS[kind][1], rng) for kind in kinds])
     costs -= costs.mean(1, keepdim=True)
@@ -73,6 +85,12 @@ def _first(level: Problem, kinds: Sequence[str], effort: int, rng: Generator) ->
     # Symmetric inputs tie, and descent alone never breaks a tie.
     costs += 0.02 * torch.rand(costs.shape, generator=rng).to(costs)
     return sinkhorn(Dense(costs), *level.weights, START_EPSILON, max_sweeps=5)[0].values
+
+
+def _placed(level: Problem, effort: int, epsilon: float, rng: Generator) -> Tensor:
+    """The starts for a part. They must be sharp, or it slides to the middle of its whole."""
+    costs = Dense(placements(level, effort * PLACEMENTS, rng))
+    return sinkhorn(costs, *level.weights, epsilon, max_sweeps=5, rules=level.rules)[0].values
 
 
 def _distinct(level: Problem, plans: Tensor, loss: Tensor, stage: Round) -> Tensor:

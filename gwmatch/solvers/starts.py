@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import ceil, inf
 
 import torch
 from torch import Generator, Tensor
@@ -11,6 +12,7 @@ from ..measure import AXES
 from ..problem import Problem
 
 PINS = 4  # three points fix a place on a surface; the fourth settles most ties in a graph
+TRIES, CHUNK = 20, 256  # placements screened for each one kept, and at once
 
 
 def lower_bound(problem: Problem, count: int, rng: Generator) -> Tensor:
@@ -28,17 +30,53 @@ def principal_axes(problem: Problem, count: int, rng: Generator) -> Tensor:
 def kmeans(problem: Problem, count: int, rng: Generator) -> Tensor:
     """Pin far-apart centres, one by one, to centres at like distances from the earlier pins."""
     A, B = problem.x.cost.dense(), problem.y.cost.dense()
-    cost = lower_bound(problem, 1, rng).repeat(count, 1, 1)
-    luck_x, luck_y = (torch.rand(PINS, count, n, generator=rng).to(A) for n in problem.shape)
-    batch, apart = torch.arange(count, device=A.device), problem.x.eccentricity.square()
+    x, y = (m.eccentricity.expand(count, -1)[..., None] for m in (problem.x, problem.y))
+    return _gaps(*_pinned(problem, A, B, x, y, problem.x.eccentricity.square(), rng))
+
+
+def _pinned(
+    problem: Problem, A: Tensor, B: Tensor, x: Tensor, y: Tensor, apart: Tensor, rng: Generator
+) -> tuple[Tensor, Tensor]:
+    """Add each point's distances to the pins to batches of descriptions x and y."""
+    luck_x, luck_y = (torch.rand(PINS, len(x), n, generator=rng).to(A) for n in problem.shape)
+    batch = torch.arange(len(x), device=A.device)
     doubt = 0.05 * problem.spread  # mismatches below this are ties, to be broken at random
     for pin in range(PINS):
         i = (apart * (1 + luck_x[pin])).argmax(1)
-        j = (cost[batch, i] + doubt * luck_y[pin]).argmin(1)
-        cost += (A[i, :, None] - B[j, None, :]).square()
+        j = ((y - x[batch, i, None]).square().sum(2) + doubt * luck_y[pin]).argmin(1)
+        x, y = torch.cat([x, A[i, :, None]], 2), torch.cat([y, B[j, :, None]], 2)
         gap = (A[i] - A[i, i, None]).square()
-        apart = torch.minimum(apart, gap) if pin else gap
-    return cost
+        apart = torch.minimum(apart, gap) if pin else gap * (apart > 0)
+    return x, y
+
+
+def _gaps(x: Tensor, y: Tensor) -> Tensor:
+    norms = x.square().sum(2)[:, :, None] + y.square().sum(2)[:, None]
+    return norms.baddbmm_(x, y.mT, alpha=-2)
+
+
+def placements(problem: Problem, count: int, rng: Generator) -> Tensor:
+    """For parts, whose eccentricities say nothing: many sets of pins, and those that fit best.
+
+    The first pin goes anywhere. The pins stay near each other if only some of the source
+    is to be matched, since they must all lie in that part.
+    """
+    if problem.rules[1].exact and not problem.rules[0].exact:
+        return placements(problem.T, count, rng).mT
+    A, B = problem.x.cost.dense(), problem.y.cost.dense()
+    (a, _), rule, found = problem.weights, problem.rules[0], []
+    share = 1.0 if rule.exact or rule.cap == inf else 1 / rule.cap
+    for _ in range(ceil(TRIES * count / share**2 / CHUNK) if share > 0.3 else TRIES * count // 25):
+        centre = torch.randint(len(A), (CHUNK,), generator=rng).to(A.device)
+        reach = A[centre].sort().values[:, int(share * (len(A) - 1)), None]
+        x, y = (A.new_zeros(CHUNK, n, 0) for n in problem.shape)
+        costs = _gaps(*_pinned(problem, A, B, x, y, (A[centre] <= reach).to(A), rng))
+        least = costs.amin(2).clamp_(min=0)
+        fit = (rule.marginal(-least / (1e-4 * problem.spread), a, 1.0) * least).sum(1)
+        best = fit.topk(min(count, CHUNK), largest=False).indices
+        found.append((fit[best], costs[best]))
+    fit, costs = map(torch.cat, zip(*found))
+    return costs[fit.topk(count, largest=False).indices]
 
 
 def random(problem: Problem, count: int, rng: Generator) -> Tensor:

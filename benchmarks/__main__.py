@@ -5,12 +5,14 @@ from pathlib import Path
 
 from .alignment import graphs, million, noise, rivals
 from .lowrank import lowrank, scaling, tuned
+from .meshes import large, meshes, poses
 from .real import real
 from .sampled import sampled
 
 SUITES = {
     suite.__name__: suite
     for suite in (lowrank, tuned, scaling, sampled, real, graphs, noise, rivals, million)
+    + (meshes, poses, large)
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs each measurement in a fresh process, so that its peak memory is its own."""
 
+import functools
 import multiprocessing
 import os
 import resource
@@ -62,6 +63,16 @@ def cost(measured):
     if measured.score is None:
         return "not run" if measured.seconds == float("inf") else f"stopped at {measured.seconds} s"
     return f"{measured.seconds:.3g} s, {measured.megabytes:,.0f} MB"
+
+
+def needs_data(suite):
+    @functools.wraps(suite)
+    def run(options):
+        if options.data is None:
+            return print(f"\nThe suite {suite.__name__!r} needs --data.")
+        suite(options)
+
+    return run
 
 
 def verdict(target, figure, met):

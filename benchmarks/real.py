@@ -8,13 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from .harness import row, table
+from . import shapes
+from .harness import needs_data, row, table
 
 
 def snare(data, seed):
@@ -67,19 +64,11 @@ def bunny(data, folder, seed):
 
 
 def lion(data, folder, seed):
-    """Each seed takes the next pose. The reference is symmetric in x, which gives the mirror."""
-    import trimesh
-
-    source = data / "meshes/lion/lion-reference.obj"
-    rest = _load(source)
-    pose = _load(source.with_name(f"lion-{('01', '03', '05', '08')[seed % 4]}.obj"))
-    moved, truth = _moved(pose.vertices, np.random.default_rng(seed))
-    trimesh.Trimesh(moved, truth[pose.faces], process=False).export(folder / "b.obj")
-    found, seconds = command(source, folder / "b.obj")
-    arcs = csr_array((pose.edges_unique_length, pose.edges_unique.T), (len(truth),) * 2)
-    geodesic, found = dijkstra(arcs, directed=False), np.argsort(truth)[found]
-    answers = np.arange(len(truth)), KDTree(rest.vertices).query(rest.vertices * [-1, 1, 1])[1]
-    return 100 * min(geodesic[k, found].mean() for k in answers) / pose.area**0.5, seconds
+    """Each seed takes the next pose."""
+    pair = shapes.case(data, ("lion-reference", "lion" + shapes.POSES[1 + seed % 4]), seed)
+    pair.target.export(folder / "b.obj")
+    found, seconds = command(data / "meshes/lion/lion-reference.obj", folder / "b.obj")
+    return pair.error(found), seconds
 
 
 def cells(data, folder, seed):
@@ -87,10 +76,9 @@ def cells(data, folder, seed):
 
     x, y, truth = snare(data, seed)
     start = time.perf_counter()
-    gaps = cdist(gw.match(x, y).pull(y), y[truth])
-    seconds, own = time.perf_counter() - start, gaps.diagonal()
-    closer = (gaps < own[:, None]).sum() + (gaps < own).sum()
-    return closer / (2 * len(x) * (len(x) - 1)), seconds
+    pulled = gw.match(x, y).pull(y)
+    seconds = time.perf_counter() - start
+    return gw.metrics.foscttm(pulled, y[truth]), seconds
 
 
 CASES = [
@@ -101,10 +89,8 @@ CASES = [
 ]
 
 
+@needs_data
 def real(options):
-    if options.data is None:
-        print("\nThe suite 'real' needs --data.")
-        return
     table("Real data", "Task", "Target", "Mean", "Range", "Median time", "Met in every run")
     seeds = range(options.seed, options.seed + (1 if options.quick else 5))
     for case, title, target, met in CASES:

@@ -30,23 +30,32 @@ class Case(NamedTuple):
     rows: np.ndarray  # source vertices whose partners are known
     partners: np.ndarray
 
+    def error(self, indices):
+        from gwmatch.metrics import geodesic_error
+
+        return geodesic_error(self.target, np.asarray(indices)[self.rows], self.partners)
+
 
 def load(data, name):
     """A mesh, and its vertices in an order that all of its class share."""
     kind, _, pose = name.partition("-")
     path = data / (f"meshes/{kind}/{name}.obj" if pose else f"meshes/tosca/{name}.off")
     mesh = trimesh.load(path, process=False, maintain_order=True)
-    shared = np.arange(len(mesh.vertices)) if pose else np.loadtxt(path.with_suffix(".vts"), int) - 1
+    shared = (
+        np.arange(len(mesh.vertices)) if pose else np.loadtxt(path.with_suffix(".vts"), int) - 1
+    )
     return mesh, shared
 
 
-def case(data, names, seed, stretch=False, subdivisions=0):
+def case(data, names, seed, stretch=False, subdivisions=0, smooth=False):
     """The target is rotated and renumbered."""
     (source, rows), (target, partners) = (load(data, name) for name in names)
     if len(rows) != len(partners):
         rows, partners = np.loadtxt(data / "meshes/cat-lion-markers.txt", int).T
     for _ in range(subdivisions):  # the old vertices keep their numbers
-        source, target = source.subdivide(), target.subdivide()
+        source, target = (
+            m.subdivide_loop(1) if smooth else m.subdivide() for m in (source, target)
+        )
     target, place = shuffled(stretched(target, seed) if stretch else target, seed)
     return Case(source, target, rows, place[partners])
 

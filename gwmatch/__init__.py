@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import metrics
     from .api.matching import match
     from .api.solving import distance, solve
     from .files.reading import read
@@ -30,6 +31,7 @@ __all__ = [
     "Stage",
     "distance",
     "match",
+    "metrics",
     "read",
     "solve",
 ]
@@ -51,6 +53,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gwmatch' has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -34,12 +34,16 @@ def _parser() -> argparse.ArgumentParser:
     match.add_argument("target", help="the same for the other side")
     match.add_argument("-o", "--output", metavar="CSV", help="default: standard output")
     match.add_argument("--plot", metavar="PNG", help="also save a picture (PNG, SVG or PDF)")
-    kinds = "points", "edges", "distances"
+    kinds = "points", "surface", "edges", "distances"
     match.add_argument("--as", dest="kind", choices=kinds, help="what the tables hold")
     match.add_argument("--directed", action="store_true", help="edges run from first to second")
     weights = match.add_mutually_exclusive_group()
     weights.add_argument("--unweighted", action="store_true", help="ignore edge weights")
     weights.add_argument("--lengths", action="store_true", help="edge weights are lengths")
+    parts = match.add_mutually_exclusive_group()
+    parts.add_argument("--relax", choices=("source", "target"), help="the side that is the whole")
+    parts.add_argument("--mass", type=float, help="the share of the source to match")
+    parts.add_argument("--unbalanced", type=float, metavar="RHO", help="the price of reweighting")
     match.add_argument("--seed", type=int, default=0)
     match.add_argument("--device", help="a torch device; default: cpu")
 
@@ -62,7 +66,8 @@ def _match(args: argparse.Namespace) -> None:
         "length": "weight" if args.lengths else None,
     }
     source, target = (read(path, args.kind, **options) for path in inputs)
-    result = match(source, target, seed=args.seed, device=args.device)
+    parts = {name: getattr(args, name) for name in ("relax", "mass", "unbalanced")}
+    result = match(source, target, **parts, seed=args.seed, device=args.device)
     result.save(sys.stdout if args.output is None else args.output)
     if args.plot is not None:
         result.plot(args.plot)

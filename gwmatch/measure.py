@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._cache import cached_property
 from . import _kernels
+from ._cache import cached_property
 from .matrices import Dense, Factored, Matrix, empty, gram, wide
 
 AXES = 8  # principal axes kept: enough to cut cells and to propose starts

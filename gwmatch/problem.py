@@ -8,7 +8,7 @@ where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016). Features ad
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch

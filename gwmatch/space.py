@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ._cache import cached_property
 from . import factorize
+from ._cache import cached_property
 from .adapters.arrays import as_tensor, as_weights, refuse
 from .adapters.points import matrix_metric, point_metric
 from .factorize import Metric
@@ -118,6 +118,7 @@ class Space:
         *,
         metric: str = "geodesic",
         weights: Any = None,
+        labels: Iterable[Hashable] | None = None,
         cost_rank: int | None = None,
         name: str = "mesh",
     ) -> Space:
@@ -147,7 +148,7 @@ class Space:
         weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
         refuse(weights.cpu() * torch.from_numpy(surface.node < 0) > 0, "weights", "mass on no face")
         distances = _surface_metric(surface, metric, x.device)
-        return Space(distances, weights, range(len(x)), cost_rank, x, surface, **origin)
+        return Space(distances, weights, _labels(labels, len(x)), cost_rank, x, surface, **origin)
 
     def __len__(self) -> int:
         return self.metric.size

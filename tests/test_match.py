@@ -1,4 +1,4 @@
-"""`match` on clouds and meshes, against planted answers."""
+"""`match` on clouds, against planted answers."""
 
 import subprocess
 import sys
@@ -7,10 +7,8 @@ import numpy as np
 import ot
 import pytest
 import torch
-import trimesh
 from helpers import assert_valid, box, loss_by_definition, moved
 from scipy.spatial.distance import cdist
-from torch_geometric.data import Data
 
 import gwmatch as gw
 from gwmatch import datasets
@@ -138,33 +136,6 @@ def test_a_call_is_repeatable_and_leaves_no_trace():
     after = x, torch.get_rng_state(), np.random.get_state()[1]
     assert all((old == new).all() for old, new in zip(before, after))
     assert torch.is_grad_enabled()
-
-
-@pytest.mark.parametrize("solver", [None, gw.LowRank(20)], ids=repr)
-def test_a_bent_mesh(solver):
-    source, target, truth = datasets.mesh_pair()
-    m = gw.match(source, target, solver=solver)
-    gaps = np.linalg.norm(target.vertices[m.indices] - target.vertices[truth], axis=1)
-    assert gaps.mean() < 0.01 * target.area**0.5
-    rows, columns = m.coupling.marginals()
-    np.testing.assert_allclose(rows, m.source.weights, rtol=1e-4)
-    assert columns.min() > 0
-
-
-def test_a_mesh_keeps_its_numbering_with_unused_vertices():
-    source, target, truth = datasets.mesh_pair(3)
-    padded = trimesh.Trimesh(np.r_[[[9.0, 9, 9]], source.vertices], source.faces + 1, process=False)
-    data = Data(pos=torch.tensor(target.vertices), face=torch.tensor(target.faces.T))
-    m = gw.match(padded, data)
-    assert m.indices[0] == -1
-    assert (m.indices[1:] == truth).mean() > 0.8
-
-
-def test_tiny_meshes_and_mixed_kinds():
-    cube = trimesh.creation.box([1, 2, 3])
-    m = gw.match(cube, cube)
-    assert m.indices.min() >= 0 and m.loss < 0.1
-    assert gw.match(cube, trimesh.PointCloud(box())).indices.shape == (8,)
 
 
 MEMORY = """

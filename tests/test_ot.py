@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from gwmatch import _kernels
+from gwmatch.marginals import EXACT, Rule
 from gwmatch.matrices import Dense, Factored, Sparse
 from gwmatch.ot._candidates import candidates, embed
 from gwmatch.ot._exact import exact, make_feasible, marginal_error
@@ -42,7 +43,7 @@ def test_sinkhorn(form, epsilon):
 
 def test_sinkhorn_with_a_relaxed_target():
     cost, a, b = instance(20, 30, 0)
-    plan, _ = sinkhorn(Dense(cost), a, b, 0.1, max_sweeps=1000, tol=1e-12, damping=0.4 / 0.5)
+    plan, _ = sinkhorn(Dense(cost), a, b, 0.1, max_sweeps=1000, tol=1e-12, rules=(EXACT, Rule(0.4)))
     expected = ot.sinkhorn_unbalanced(a, b, cost, 0.1, (np.inf, 0.4), stopThr=1e-12)
     np.testing.assert_allclose(plan.values, expected, atol=1e-8)
 

@@ -40,7 +40,7 @@ def test_loss_and_gradient(problem, form):
     dense = plan.dense().clone().requires_grad_()
     loss = four_index_sum(problem, dense)
     assert_close(problem.loss(plan), loss.detach().clamp(min=0))
-    assert_close(problem.linearize(plan).dense(), torch.autograd.grad(loss, dense)[0])
+    assert_close(problem.linearize(plan)[0].dense(), torch.autograd.grad(loss, dense)[0])
 
 
 def test_gradients_in_the_factors(problem):
@@ -52,7 +52,7 @@ def test_gradients_in_the_factors(problem):
         torch.eye(len(m)).double() if m.basis is None else m.basis for m in (problem.x, problem.y)
     )
     with torch.no_grad():
-        wq, wr, omega = problem.linearize_groups(x.T @ q / g, y.T @ r / g, g[None])
+        wq, wr, omega, _ = problem.linearize_groups(x.T @ q / g, y.T @ r / g, g[None])
     assert_close((-4 * x @ wq, -4 * y @ wr, 4 * omega[0]), expected)
 
 

@@ -134,6 +134,15 @@ def path_lengths(graph: csr_array, sources: NDArray) -> NDArray:
     return out
 
 
+def pair_lengths(graph: csr_array, sources: NDArray, targets: NDArray) -> NDArray:
+    """From each source to its target. Pairs that are close cost little."""
+    out, todo = np.full(len(sources), np.inf), np.arange(len(sources))
+    for limit in (*(graph.data.mean() * 2.0 ** np.arange(1, 11)), np.inf):
+        found = _compiled("paths").between(_arcs(graph), sources[todo], targets[todo], limit)
+        out[todo], todo = found, todo[found >= limit]
+    return out
+
+
 def surface_lengths(graph: csr_array, sources: NDArray) -> NDArray:
     """The same on a mesh, in float32, and several times faster for many sources."""
     if len(sources) < 16:

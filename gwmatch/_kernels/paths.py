@@ -50,6 +50,20 @@ def distances(arcs: Arcs, sources: NDArray, out: NDArray) -> None:
         _flood(arcs, sources[k], out[k], keys, nodes, reached)
 
 
+@njit(cache=True, nogil=True)
+def between(arcs: Arcs, sources: NDArray, targets: NDArray, limit: float) -> NDArray:
+    """From each source to its target, or `limit` if that is less."""
+    room, out = len(arcs[1]) + 3, np.empty(len(sources))
+    keys, nodes, reached = np.empty(room), np.empty(room, np.int32), np.empty(room, np.int32)
+    distance = np.full(len(arcs[0]) - 1, limit)
+    for k in range(len(sources)):
+        count = _flood(arcs, sources[k], distance, keys, nodes, reached)
+        out[k] = distance[targets[k]]
+        for slot in range(count):
+            distance[reached[slot]] = limit
+    return out
+
+
 @njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
 def sweep(arcs: Arcs, orders: NDArray, table: NDArray) -> None:
     """The same for many sources at once, as columns that start at 0 in the source's row.

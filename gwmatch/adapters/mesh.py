@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._cache import cached_property
 from .. import _kernels
+from .._cache import cached_property
 from ..factorize import Metric
 from ..matrices import wide
 from .shell import Shell, face_areas
@@ -39,7 +39,9 @@ def as_faces(faces: Any, n: int, name: str) -> NDArray:
     faces = polygons[:, fans].reshape(-1, 3)
     outside = ((faces < 0) | (faces >= n)).any(1)
     if outside.any():
-        raise ValueError(f"{name} has a face (row {outside.argmax() // len(fans)}) outside its {n} vertices")
+        raise ValueError(
+            f"{name} has a face (row {outside.argmax() // len(fans)}) outside its {n} vertices"
+        )
     return faces.astype(np.int64)
 
 

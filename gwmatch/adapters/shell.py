@@ -10,8 +10,8 @@ from scipy.sparse import csgraph, csr_array, diags_array, eye_array
 from scipy.sparse.linalg import LinearOperator, SuperLU, eigsh, splu
 from scipy.spatial import KDTree
 
-from .._cache import cached_property
 from .. import _kernels
+from .._cache import cached_property
 from .geodesic import reduce_arcs
 
 TOUCHING = 0.03  # pieces this close, as a share of the root of the area, hang together

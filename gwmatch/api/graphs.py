@@ -192,5 +192,7 @@ def _outcome(
     if hints.features is not None:
         misfit = hints.features.cost(rows, shape[0] + cols).mean()
         loss = hints.alpha * loss + (1 - hints.alpha) * float(misfit)
-    found = (torch.from_numpy(t).to(job.device) for t in (indices, sure * (indices >= 0)))
-    return Outcome(plan, plan.marginals(), loss, *found)
+    found, confident = (
+        torch.from_numpy(t).to(job.device) for t in (indices, sure * (indices >= 0))
+    )
+    return Outcome(plan, plan.marginals(), loss, found, confident)

@@ -14,9 +14,12 @@ class EdgeOptions(TypedDict):
     strength: str | None
 
 
+PLAIN_EDGES = EdgeOptions(weighted=True, length=None, strength=None)
+
+
 def as_spaces(source: Any, target: Any, edges: EdgeOptions) -> tuple[Space, Space]:
     spaces = as_space(source, "source", edges), as_space(target, "target", edges)
-    if edges != {"weighted": True, "length": None, "strength": None}:
+    if edges != PLAIN_EDGES:
         graphs = [space is not x for space, x in zip(spaces, (source, target)) if space.graph]
         if not graphs or not all(graphs):
             raise ValueError(

@@ -150,8 +150,11 @@ class Job:
         if terms.features is None:
             return problem
         factor, dtype = max(terms.alpha, LEAST_ALPHA) ** 0.5, wide(self.device)
-        problem = replace(problem, x=problem.x.scaled(factor, dtype), y=problem.y.scaled(factor, dtype))
-        return with_linear_cost(problem, *self._features(), (1 - terms.alpha) / terms.mass)
+        problem = replace(
+            problem, x=problem.x.scaled(factor, dtype), y=problem.y.scaled(factor, dtype)
+        )
+        f, g = self._features()
+        return with_linear_cost(problem, f, g, (1 - terms.alpha) / terms.mass)
 
     def prepare(self, spaces: tuple[Space, Space] | None = None) -> Problem:
         """The structure, recorded as a stage."""
@@ -224,7 +227,8 @@ class Job:
         full = self.expand(plan)
         assert isinstance(full, Sparse)
         rows, cols = (
-            space.pooling.to(self.device)[k] for space, k in zip(self.spaces, (full.rows, full.cols))
+            space.pooling.to(self.device)[k]
+            for space, k in zip(self.spaces, (full.rows, full.cols))
         )
         shape = len(reduced.spaces[0]), len(reduced.spaces[1])
         return reduced.loss(reduced.restrict(Sparse.of(rows, cols, full.values, shape)))

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ..adapters.points import point_metric
 from ..matrices import Matrix, wide
-from ..problem import Problem
 from ..results.matching import Matching
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
@@ -148,7 +147,9 @@ def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
         return make
 
     per_point = coupling.export(indices), coupling.export(confidence.to(job.result_dtype))
-    return Matching(coupling, loss, error, stages, *job.spaces, *per_point, tuple(map(later, others)))
+    return Matching(
+        coupling, loss, error, stages, *job.spaces, *per_point, tuple(map(later, others))
+    )
 
 
 def _in_user_numbering(job: Job, plan: Matrix, indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ import numpy as np
 from ..space import Space
 from . import meshes, tables
 
-KINDS = ("points", "edges", "distances")
+KINDS = ("points", "surface", "edges", "distances")
 TABLES = {
     **dict.fromkeys([".edges", ".edgelist"], "edges"),
     ".xyz": "points",
@@ -32,7 +32,8 @@ def read(
     """Open a mesh, a table of points, an edge list or a distance matrix.
 
     `kind` ("points", "edges" or "distances") settles what a table holds; "points" also drops a
-    mesh's faces. The other options apply to edge lists, whose third column is called "weight".
+    mesh's faces, and "surface" takes points as samples of a surface. The other options apply to
+    edge lists, whose third column is called "weight".
     """
     path, name = Path(path), str(path)
     if kind is not None and kind not in KINDS:
@@ -49,6 +50,8 @@ def read(
         )
     if kind == "mesh":
         return Space.from_mesh(content, extra, name=name)
+    if kind == "surface":
+        return Space.from_mesh(content, labels=extra, name=name)
     make = Space.from_matrix if kind == "distances" else Space.from_points
     return make(content, labels=extra, name=name)
 
@@ -65,12 +68,14 @@ def _content(path: Path, kind: str | None, directed: bool) -> tuple[str, Any, An
     if not path.stat().st_size:
         raise ValueError("it is empty")
     if suffix in MESHES:
-        if kind not in (None, "points"):
+        if kind not in (None, "points", "surface"):
             raise ValueError(f"a mesh file holds no {kind}")
         x, faces = (
             meshes.parse_obj(_text(path)) if suffix == ".obj" else meshes.read_with_trimesh(path)
         )
-        return ("mesh", x, faces) if len(faces) and not kind else ("points", x, None)
+        return (
+            ("mesh", x, faces) if len(faces) and kind != "points" else (kind or "points", x, None)
+        )
     if suffix == ".npy":
         if kind == "edges":
             raise ValueError("an NPY file must hold points or distances")
@@ -81,7 +86,7 @@ def _content(path: Path, kind: str | None, directed: bool) -> tuple[str, Any, An
             return "edges", tables.to_edges(table, directed), None
         values, labels = tables.to_array(table)
         if suffix == ".xyz":  # further columns are colours or normals
-            return "points", values[:, :3], labels
+            return "surface" if kind == "surface" else "points", values[:, :3], labels
     square = values.ndim == 2 and len(values) == values.shape[1] > 1
     if kind is None and square and not values.diagonal().any():
         raise ValueError("it could be distances or points; say which with --as (kind= in gw.read)")

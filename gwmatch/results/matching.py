@@ -13,8 +13,7 @@ import torch
 
 from ..files.writing import check_output, replacing, spreadsheet_text
 from ..space import Space
-from . import export
-from .coupling import Coupling, like
+from . import export, transfer
 from .solution import Solution
 
 
@@ -62,13 +61,22 @@ class Matching(Solution):
             self.target.graph, torch.as_tensor(self.indices).cpu().numpy()
         )
 
-    def pull(self, values: Any) -> Any:
-        """Average values on the target into one row per source point; NaN where it has no mass."""
-        return _average(self.coupling, values)
+    def pull(self, values: Any, *, labels: bool = False) -> Any:
+        """Average values on the target into one row per source point; NaN where it has no mass.
 
-    def push(self, values: Any) -> Any:
+        Text, or any values with `labels`, are not averaged: each point takes the likeliest.
+        """
+        return transfer.carry(self.coupling, values, labels)
+
+    def push(self, values: Any, *, labels: bool = False) -> Any:
         """The same from the source to the target."""
-        return _average(self.coupling.T, values)
+        return transfer.carry(self.coupling.T, values, labels)
+
+    def transfer_labels(self, labels: Any, *, to: str = "source") -> transfer.Labels:
+        """The other side's labels, with the probability of each at every point of this one."""
+        if to not in ("source", "target"):
+            raise ValueError(f"to must be 'source' or 'target', not {to!r}")
+        return transfer.weigh(self.coupling if to == "source" else self.coupling.T, labels)
 
     def to_networkx(self) -> Any:
         """Nodes `("source", label)` and `("target", label)`, with the inputs' and match edges."""
@@ -109,9 +117,3 @@ class Matching(Solution):
                 self.source.labels, self.indices.tolist(), self.confidence.tolist()
             )
         )
-
-
-def _average(plan: Coupling, values: Any) -> Any:
-    total = plan.times(values)
-    mass = plan.times(total.new_ones(plan.shape[1]))
-    return like(total / mass.reshape(-1, *[1] * (total.ndim - 1)), values)

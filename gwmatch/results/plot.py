@@ -12,7 +12,7 @@ from ..measure import Measure
 from ..space import Space
 from .export import own_edges
 
-MOST = 30_000  # points, edges or faces drawn on a side
+MOST = 30_000  # points or edges drawn on a side
 SPRING_NODES = 500  # smaller graphs get a force-directed layout
 UNMATCHED = 0.8  # grey
 
@@ -24,6 +24,11 @@ def draw(source: Space, target: Space, indices: NDArray) -> Figure:
     matched = (indices >= 0)[:, None]
     # A graph has no shape of its own, so draw each node where its partner is.
     here = np.where(matched, there[indices], there.min(0)) if source.graph else _layout(source)
+    if source.points is not None and matched.sum() > 3:  # show both from the same side
+        u, _, vh = np.linalg.svd(
+            (here - here[matched[:, 0]].mean(0)).T @ (there[indices] * matched)
+        )
+        here = here @ (u * [1, 1, np.linalg.det(u @ vh)]) @ vh
     figure = Figure(figsize=(10, 5), dpi=110, layout="constrained")
     left, right = figure.subplots(1, 2)
     _panel(left, "source", source, here, np.where(matched, colours[indices], UNMATCHED))
@@ -36,7 +41,10 @@ def _layout(space: Space) -> NDArray:
     if space.points is not None:
         x = space.points.detach().cpu().numpy()
         x = x - x.mean(0)
-        x = x @ np.linalg.svd(x[:: len(x) // MOST + 1], full_matrices=False)[2][:3].T
+        frame = np.linalg.svd(x[:: len(x) // MOST + 1], full_matrices=False)[2][:3]
+        if frame.shape == (3, 3):
+            frame[2] *= np.linalg.det(frame)  # a picture must not swap left and right
+        x = x @ frame.T
     elif space.graph is not None and len(space) <= SPRING_NODES:
         import networkx as nx
 
@@ -49,8 +57,9 @@ def _layout(space: Space) -> NDArray:
 
 def _panel(axes: Axes, title: str, space: Space, x: NDArray, colours: NDArray) -> None:
     rng = np.random.default_rng(0)
-    if space.surface is not None and len(space.surface.faces) <= MOST:
-        faces = space.surface.faces
+    if (surface := space.surface) is not None:
+        shell, seeds, _ = surface.coarse
+        faces = surface.vertex[seeds[shell.faces]]
         faces = faces[x[faces, 2].sum(1).argsort()]
         normals = np.cross(x[faces[:, 1]] - x[faces[:, 0]], x[faces[:, 2]] - x[faces[:, 0]])
         light = abs(normals[:, 2:]) / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)

@@ -48,4 +48,6 @@ def anneal(
         if potential is not None and hotter > 1.5 * epsilon and problem.balanced:
             starts = potential, potential * (epsilon / hotter)
             potential = max(starts, key=lambda start: float(dual_value(cost, a, b, start)))
-        plan, potential = sinkhorn(cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol, rules=problem.rules)
+        plan, potential = sinkhorn(
+            cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol, rules=problem.rules
+        )

@@ -45,4 +45,6 @@ class Entropic(FullRank):
         run = iterate(steps, self.max_iter, self.tol, spread)
         best = run.loss.argmin()
         plan = Dense(run.state.dense()[best])
-        return Run(make_feasible(plan, *problem.marginals(plan)), run.loss[best], run.status, run.history)
+        return Run(
+            make_feasible(plan, *problem.marginals(plan)), run.loss[best], run.status, run.history
+        )

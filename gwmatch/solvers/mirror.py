@@ -74,7 +74,9 @@ class LowRank(Solver):
             # Groups can be hard and yet no better than the product plan; those must go on.
             flat = problem.squares - 2 * hierarchy.x.finest.mean * hierarchy.y.finest.mean
             if (linear := hierarchy.finest.linear) is not None:
-                flat += float(hierarchy.x.finest.weights @ linear.matvec(hierarchy.y.finest.weights))
+                flat += float(
+                    hierarchy.x.finest.weights @ linear.matvec(hierarchy.y.finest.weights)
+                )
             useful = flat - 0.1 * hierarchy.finest.spread
             for step in islice(steps, COARSE_STEPS):
                 best = step.loss.argmin()[None]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Generator, Tensor
 
 from .._kernels.threads import small_steps
 from ..hierarchy import Hierarchy
+from ..marginals import Rule
 from ..matrices import Dense
 from ..measure import Measure
 from ..ot._sinkhorn import sinkhorn
@@ -31,7 +33,7 @@ class Round(NamedTuple):
     steps: int
     sweeps: int
     keep: int  # distinct plans that go on
-    margin: float  # at most this many times the lowest loss
+    margin: float = inf  # at most this many times the lowest loss
 
 
 class Start(NamedTuple):
@@ -43,6 +45,7 @@ class Search(NamedTuple):
     rounds: tuple[Round, ...]
     effort: int = 1  # multiplies the number of starts
     local: bool = False  # whether long distances count for less
+    slack: float = inf  # the price of bending exact marginals, as a share of the spread
 
     @small_steps()
     def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
@@ -58,6 +61,8 @@ class Search(NamedTuple):
                 plans = _first(hierarchy.level(stage.cells), kinds, self.effort, rng)
             if self.local:
                 level = replace(level, x=_levelled(level.x), y=_levelled(level.y))
+            if level.balanced and self.slack < inf:
+                level = replace(level, rules=(Rule(self.slack * level.spread),) * 2)
             epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
             steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
             last = next(islice(steps, stage.steps, None))
@@ -100,6 +105,7 @@ def _distinct(level: Problem, plans: Tensor, loss: Tensor, stage: Round) -> Tens
     best, *others = loss.argsort(stable=True).tolist()
     kept = [best]
     for i in others:
-        if losses[i] <= stage.margin * losses[best] and not any(alike[i][j] for j in kept):
+        close = stage.margin == inf or losses[i] <= stage.margin * losses[best]
+        if close and len(kept) < stage.keep and not any(alike[i][j] for j in kept):
             kept.append(i)
-    return plans[kept[: stage.keep]]
+    return plans[kept]

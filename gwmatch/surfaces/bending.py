@@ -21,8 +21,8 @@ from .._kernels import rigid
 from .._kernels.threads import in_parallel
 from ..adapters.shell import Shell, factorized, laplacian
 
-PULL = 1500.0  # of the partners against the springs; its inverse root is the length that bends
-BULGE = 0.02  # how far apart the two sides of a thin limb count as being
+PULL = 2500.0  # of the partners against the springs; its inverse root is the length that bends
+BULGE = 0.025  # how far apart the two sides of a thin limb count as being
 BULGE_REACH, TURN_REACH = 2e-3, 1e-3  # shares of the area that set a node's bulge and rotation
 MOMENTUM = 0.85
 PIN = 10.0  # the stiffness of an anchor, where an edge has about 1

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .._kernels.rigid import rotations
 
-SIZES = 20, 25, 30  # a smaller first basis forgets what the coarse plan knew
+SIZES = 15, 20, 25, 30  # a smaller first basis forgets what the coarse plan knew
 PATCH = 0.08  # of the root of the area: wide enough to curve around a limb
 
 

@@ -44,7 +44,7 @@ def settle(
     tails, heads = x.node[anchors[0]], y.node[anchors[1]]
     (forth, gaps), (back, misses) = found
     forth[tails], back[heads], gaps[tails], misses[heads] = heads, tails, 0, 0
-    return [Placed(p, *near, side.share) for p, near, side in zip(points, found, sides)]
+    return [Placed(p, j, gap, side.share) for p, (j, gap), side in zip(points, found, sides)]
 
 
 def _matched(side: Levels, placed: Placed) -> NDArray:
@@ -65,7 +65,7 @@ def plan(levels: list[Levels], placed: list[Placed], reverse: bool) -> Sparse:
     Vertices of the other side are given a trace of mass by their own partners, so that values
     can be pushed to all of them. With `reverse`, the target's weights are the ones kept.
     """
-    (x, y), (here, there) = (sides[::-1] if reverse else sides for sides in (levels, placed))
+    (x, y), (here, there) = (levels[::-1], placed[::-1]) if reverse else (levels, placed)
     weights = _matched(x, here)
     rows = np.flatnonzero(weights)
     nodes = x.surface.node[rows]
@@ -73,7 +73,9 @@ def plan(levels: list[Levels], placed: list[Placed], reverse: bool) -> Sparse:
     owner = np.repeat(np.arange(len(rows)), np.diff(rings.indptr))
     sides = here.points.astype(np.float32)[nodes].take(owner, 0)
     sides -= there.points.astype(np.float32).take(rings.indices, 0)
-    shares = (here.gaps[nodes][owner] / (np.einsum("ek,ek->e", sides, sides) + 1e-30)).clip(0, 1) ** 2
+    shares = (here.gaps[nodes][owner] / (np.einsum("ek,ek->e", sides, sides) + 1e-30)).clip(
+        0, 1
+    ) ** 2
     near, cols = shares > FAINT, np.flatnonzero(_matched(y, there))
     tails = np.r_[rows, rows[owner[near]], x.vertex[there.partner[y.surface.node[cols]]]]
     heads = np.r_[y.vertex[partners], y.vertex[rings.indices[near]], cols]

@@ -1,0 +1,80 @@
+"""Carry values and labels through a plan, without forming it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..adapters.features import as_codes
+from ..matrices import Factored, Matrix, Sparse, row_blocks
+from .coupling import Coupling, like
+
+
+class Labels(NamedTuple):
+    labels: Any  # each point's likeliest; see `carry` for a point without mass
+    probabilities: Any  # (points, classes); a row of zeros where there is no mass
+    classes: NDArray
+
+
+def carry(plan: Coupling, values: Any, labels: bool) -> Any:
+    """A point without mass gets NaN; of labels, -1 if they are integers and None if not numbers."""
+    if labels or not (isinstance(values, Tensor) or _numeric(values)):
+        votes, classes = _votes(plan, values)
+        return _winners(votes, classes, values)
+    total = plan.times(values)
+    mass = plan.times(total.new_ones(plan.shape[1]))
+    return like(total / mass.reshape(-1, *[1] * (total.ndim - 1)), values)
+
+
+def weigh(plan: Coupling, values: Any) -> Labels:
+    votes, classes = _votes(plan, values)
+    shares = torch.nn.functional.normalize(votes.dense(), 1, eps=torch.finfo(votes.dtype).tiny)
+    return Labels(_winners(votes, classes, values), plan.export(shares), classes)
+
+
+def _numeric(values: Any) -> bool:
+    if hasattr(values, "tocoo"):
+        return True
+    array = np.asarray(values)
+    if array.dtype == object:
+        return not any(isinstance(value, str) for value in array.flat)
+    return array.dtype.kind not in "US"
+
+
+def _votes(plan: Coupling, values: Any) -> tuple[Matrix, NDArray]:
+    """Each point's mass on each class, and the classes: sorted, if they can be."""
+    array = values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    if array.shape != plan.shape[1:]:
+        raise ValueError(f"labels must have shape ({plan.shape[1]},), not {array.shape}")
+    try:
+        classes, codes = np.unique(array, return_inverse=True)
+    except TypeError:  # mixed kinds, such as text and missing values
+        codes = as_codes(array.tolist(), "labels")
+        classes = array[np.unique(codes, return_index=True)[1]]
+    ones = torch.ones_like(plan.matrix.marginals()[1])
+    columns = torch.from_numpy(codes).to(ones.device)
+    return plan.matrix @ Sparse.one_per_row(columns, ones, len(classes)), classes
+
+
+def _winners(votes: Matrix, classes: NDArray, given: Any) -> Any:
+    mass = votes.marginals()[0]
+    if isinstance(votes, Sparse):
+        top = votes.where(votes.values == votes.by_row(votes.row_max()))
+        best = torch.zeros_like(mass, dtype=torch.int64).scatter_reduce_(
+            0, top.rows, top.cols, "amax"
+        )
+    elif isinstance(votes, Factored):
+        blocks = row_blocks(*votes.shape)
+        best = torch.cat([(votes.folded[s] @ votes.right.mT).argmax(1) for s in blocks])
+    else:
+        best = votes.dense().argmax(1)
+    winners, empty = classes[best.cpu().numpy()], (mass <= 0).cpu().numpy()
+    if empty.any():
+        kind = winners.dtype.kind
+        winners = winners.astype(np.int64 if kind in "iub" else float if kind == "f" else object)
+        winners[empty] = -1 if kind in "iub" else np.nan if kind == "f" else None
+    return torch.as_tensor(winners, device=given.device) if isinstance(given, Tensor) else winners

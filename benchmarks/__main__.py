@@ -7,12 +7,18 @@ from .alignment import graphs, million, noise, rivals
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
 from .real import real
+from .scans import parts, registration
 from .sampled import sampled
 
 SUITES = {
     suite.__name__: suite
-    for suite in (lowrank, tuned, scaling, sampled, real, graphs, noise, rivals, million)
-    + (meshes, poses, large)
+    for kind in (
+        (lowrank, tuned, scaling, sampled, real),
+        (graphs, noise, rivals, million),
+        (meshes, poses, large),
+        (registration, parts),
+    )
+    for suite in kind
 }
 
 if __name__ == "__main__":

@@ -85,6 +85,15 @@ class Hierarchy:
         a, b = level.weights
         return self.y.spread(self.x.spread(plans, a).mT, b).mT
 
+    def lower(self, plans: Tensor, level: Problem) -> Tensor:
+        """The other way: gather plans between cells into the larger cells of `level`."""
+        for cells, count in zip((self.x, self.y), level.shape):
+            holder = cells.holders(count)[: plans.shape[1]]
+            plans = (
+                plans.new_zeros(len(plans), count, plans.shape[2]).index_add_(1, holder, plans).mT
+            )
+        return plans
+
     def to_points(self, plans: Tensor) -> Dense:
         """Spread plans between cells over the points."""
         for cells in (self.x, self.y):

@@ -316,6 +316,12 @@ class Sparse(Matrix):
         lowest = self.values.new_full(self.shape[:1], -torch.inf)
         return lowest.scatter_reduce_(0, self.rows, self.values, "amax")
 
+    def row_argmax(self) -> Tensor:
+        """The column of each row's largest entry, or -1 for an empty row."""
+        best = self.where(self.values == self.by_row(self.row_max()))
+        none = self.cols.new_full(self.shape[:1], -1)
+        return none.scatter_reduce_(0, best.rows, best.cols, "amax")
+
 
 def merge(terms: list[Sparse]) -> Sparse:
     """The sum of sparse matrices."""

@@ -8,7 +8,7 @@ where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016). Features ad
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -63,6 +63,10 @@ class Problem:
         x, y = self.x.scaled(1 / sizes[0], dtype), self.y.scaled(1 / sizes[1], dtype)
         unit = sizes[0] * sizes[1]
         return Problem(x, y, unit, (self.rules[0].scaled(1 / unit), self.rules[1].scaled(1 / unit)))
+
+    def scaled(self, dtype: torch.dtype) -> Problem:
+        """The same in another precision."""
+        return replace(self, x=self.x.scaled(1.0, dtype), y=self.y.scaled(1.0, dtype))
 
     def unscale(self, rescaled: Problem, loss: float) -> float:
         """From a plan's loss in the rescaled problem to its loss in this one."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from torch import Tensor
 from . import factorize
 from ._cache import cached_property
 from .adapters.arrays import as_tensor, as_weights, refuse
-from .adapters.points import matrix_metric, point_metric
+from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
 from .matrices import Factored, Matrix
 
@@ -41,6 +41,7 @@ class Space:
     graph: Graph | None = None
     tensor_dtype: torch.dtype | None = None  # set if the input was a tensor
     differentiable: bool = field(default=False, kw_only=True)  # the input requires grad
+    table: Any = field(default=None, kw_only=True)  # coordinates too large to hold dense
     attributes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -59,16 +60,37 @@ class Space:
         cost_rank: int | None = None,
         name: str = "points",
     ) -> Space:
-        """An (n, d) array or tensor.
+        """An (n, d) array, tensor, frame or SciPy sparse matrix.
 
         `metric` is "euclidean", "sqeuclidean", "knn" (shortest paths between `neighbors` nearest
         neighbours), a SciPy name such as "cosine", or a symmetric function from arrays of k and
         n points to their (k, n) distances.
         """
-        x = as_tensor(points, name, 2)
-        measure = as_weights(weights, len(x), x.device), _labels(labels, len(x))
-        distances = point_metric(x, metric, neighbors)
-        return Space(distances, *measure, cost_rank, points=x, **_origin(points))
+        x = as_coordinates(points, name)
+        dense = x if isinstance(x, Tensor) else None
+        n, device = x.shape[0], torch.device("cpu") if dense is None else dense.device
+        measure = as_weights(weights, n, device), _labels(labels, n)
+        distances, table = point_metric(x, metric, neighbors), x if dense is None else None
+        return Space(distances, *measure, cost_rank, dense, table=table, **_origin(points))
+
+    @staticmethod
+    def from_anndata(
+        data: Any,
+        obsm: str | None = None,
+        metric: str | Callable = "euclidean",
+        *,
+        weights: Any = None,
+        name: str = "data",
+    ) -> Space:
+        """The cells of an AnnData, at the coordinates `obsm[key]`, or by default at `X`."""
+        if obsm is not None and obsm not in list(data.obsm):
+            raise ValueError(f"{name} has no obsm {obsm!r}; it has {list(data.obsm)}")
+        x = data.X if obsm is None else data.obsm[obsm]
+        if x is None:
+            raise ValueError(f"{name} has no X; choose among {list(data.obsm)} with obsm")
+        x = x.to_memory() if hasattr(x, "to_memory") else x
+        space = Space.from_points(x, metric, weights=weights, labels=data.obs_names, name=name)
+        return replace(space, attributes={**data.obsm, **dict(data.obs.items())})
 
     @staticmethod
     def from_matrix(
@@ -158,7 +180,7 @@ class Space:
 
     @property
     def kind(self) -> str:
-        if self.points is None:
+        if self.points is None and self.table is None:
             return "matrix" if self.graph is None else "graph"
         return "points" if self.surface is None else "mesh"
 

@@ -239,7 +239,7 @@ def test_any_two_small_graphs_get_a_valid_repeatable_map():
     ("options", "message"),
     [
         ({"anchors": {9: 0}}, "anchors names 9, which is not in source"),
-        ({"anchors": {0: 1, 2: 1}}, "two source nodes"),
+        ({"anchors": {0: 1, 2: 1}}, "two source points"),
         ({"anchors": [(0, 1)]}, "anchors must be a dict"),
         ({"features": "colour"}, "no attribute 'colour'"),
         ({"features": (np.ones(4), np.ones(3))}, "features of target must have 4 rows"),
@@ -248,7 +248,7 @@ def test_any_two_small_graphs_get_a_valid_repeatable_map():
         ({"features": np.ones((4, 2))}, "features must be"),
         ({"edge_labels": "bond"}, "no edge attribute 'bond'"),
         ({"alpha": 2}, "alpha"),
-        ({"anchors": {0: 0}, "refine": False}, "need two graphs"),
+        ({"edge_labels": "bond", "refine": False}, "needs two whole graphs"),
     ],
 )
 def test_bad_hints_are_named(options, message):

@@ -96,9 +96,10 @@ def test_the_mirror_image_of_a_symmetric_shape_is_not_mirrored_back():
     assert error_in_place(source, target, gw.match(source, target)) < 2
 
 
-def test_a_shape_that_fits_only_mirrored_says_so():
-    source = datasets.mesh_pair(3).source
-    m = gw.match(source, mesh(source.vertices * [-1, 1, 1], source.faces))
+def test_anchors_can_ask_for_a_mirrored_map():
+    source = creature(ANIMAL)
+    paws = {int(k): int(k) for k in (source.vertices @ np.array([w for w, _ in ANIMAL]).T).argmax(0)}
+    m = gw.match(source, mesh(source.vertices * [-1, 1, 1], source.faces), anchors=paws)
     assert (m.indices == np.arange(len(m.indices))).all()
     assert "mirrored" in m.stages[-1].method
 
@@ -208,7 +209,7 @@ def test_a_large_mesh_goes_from_coarse_to_fine():
     m = gw.match(source, target)
     assert geodesic_error(target, m, truth) < 1
     assert len(m.source.reduced) < len(truth) / 2 and "LowRank" in repr(m.stages)
-    plan, (A, B) = m.coupling.matrix.to(torch.float64), (m.source.cost, m.target.cost)
+    plan, A, B = (t.to(torch.float64) for t in (m.coupling.matrix, m.source.cost, m.target.cost))
     p, q = plan.marginals()
     loss = p @ A.sq_matvec(p) + q @ B.sq_matvec(q) - 2 * (A @ plan).inner(plan @ B)
     assert m.loss == pytest.approx(float(loss), rel=1e-2)

@@ -122,7 +122,6 @@ BAD = [
     (nx.Graph([(0, 1, {"weight": -1})]), "negative"),
     (nx.Graph([(0, 1, {"weight": None})]), "NaN"),
     (nx.Graph([(0, 1, {"weight": "heavy"})]), "not a number"),
-    (sp.csr_array(np.ones((2, 3))), "square"),
     (sp.csr_array(-np.ones((2, 2))), "negative"),
     (trimesh.Trimesh(box(3), [[0, 1, 5]], process=False), "outside"),
     (trimesh.Trimesh(np.ones((3, 3)), [[0, 1, 2]], process=False), "no area"),

@@ -20,13 +20,30 @@ SCIPY_METRICS = (
     *("braycurtis", "hamming", "jaccard", "jensenshannon"),
 )
 METRICS = ("euclidean", "sqeuclidean", "knn", *SCIPY_METRICS)
+SPARSE_METRICS = "euclidean", "sqeuclidean", "cosine", "correlation"
+DENSE_COORDINATES = 2**24  # a sparse matrix with fewer entries than this is simply filled in
 
 
-def point_metric(points: Tensor, metric: str | Callable, neighbors: int | None = None) -> Metric:
+def as_coordinates(points: Any, name: str) -> Any:
+    """A tensor; or, if that would be huge, the sparse matrix in compressed rows."""
+    if not hasattr(points, "tocsr"):
+        return as_tensor(points, name, 2)
+    if points.ndim != 2 or points.shape[0] * points.shape[1] <= DENSE_COORDINATES:
+        return as_tensor(points.toarray(), name, 2)
+    from scipy.sparse import csr_array
+
+    table = csr_array(points, dtype=float, copy=True)
+    refuse(~torch.from_numpy(table.sum(1)).isfinite(), name, "a NaN or infinite value")
+    return table
+
+
+def point_metric(points: Any, metric: str | Callable, neighbors: int | None = None) -> Metric:
     if neighbors is not None and metric != "knn":
         raise ValueError("neighbors applies only to metric='knn'")
     if not callable(metric) and metric not in METRICS:
         raise ValueError(f"metric must be a function or one of {METRICS}, not {metric!r}")
+    if not isinstance(points, Tensor):
+        return _sparse_metric(points, metric)
     if metric == "knn":
         return _along_neighbours(points, neighbors)
     n, dim = points.shape
@@ -48,6 +65,27 @@ def point_metric(points: Tensor, metric: str | Callable, neighbors: int | None =
 
     exact = (lambda: _squared_factors(points)) if squared and dim < n else None
     return Metric(metric, n, rows, first, n, exact=exact)
+
+
+def _sparse_metric(table: Any, metric: str | Callable) -> Metric:
+    """The metrics that follow from products of rows."""
+    if metric not in SPARSE_METRICS:
+        raise ValueError(f"metric must be one of {SPARSE_METRICS} for a sparse matrix this large")
+    (n, dim), angles = table.shape, metric in ("cosine", "correlation")
+    means = table.sum(1) / dim**0.5 * (metric == "correlation")
+    squares = table.multiply(table).sum(1) - means**2
+    if angles and not (squares > 0).all():
+        raise ValueError(f"metric is undefined for row {squares.argmin()}")
+
+    def rows(index: Tensor) -> Tensor:
+        some = index.numpy()
+        dots = (table @ table[some].toarray().T).T - np.outer(means[some], means)
+        if angles:
+            return torch.from_numpy((1 - dots / np.sqrt(np.outer(squares[some], squares))).clip(0))
+        gaps = (squares[some, None] + squares - 2 * dots).clip(0)
+        return torch.from_numpy(gaps if metric == "sqeuclidean" else np.sqrt(gaps))
+
+    return Metric(str(metric), n, rows, lambda: int(squares.argmax()), n + table.nnz)
 
 
 def _squared_factors(points: Tensor) -> Factored:

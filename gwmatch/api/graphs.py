@@ -195,4 +195,4 @@ def _outcome(
     found, confident = (
         torch.from_numpy(t).to(job.device) for t in (indices, sure * (indices >= 0))
     )
-    return Outcome(plan, plan.marginals(), loss, found, confident)
+    return Outcome(plan, plan.marginals(), lambda: loss, found, confident)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from os import PathLike
 from typing import Any, TypedDict
 
+from ..adapters.points import point_metric
 from ..space import Space
 
 
@@ -17,8 +19,16 @@ class EdgeOptions(TypedDict):
 PLAIN_EDGES = EdgeOptions(weighted=True, length=None, strength=None)
 
 
-def as_spaces(source: Any, target: Any, edges: EdgeOptions) -> tuple[Space, Space]:
-    spaces = as_space(source, "source", edges), as_space(target, "target", edges)
+def as_spaces(
+    source: Any, target: Any, edges: EdgeOptions, metric: Any = None, obsm: Any = None
+) -> tuple[Space, Space]:
+    keys = obsm if isinstance(obsm, tuple | list) and len(obsm) == 2 else (obsm, obsm)
+    if obsm is not None and not any(hasattr(x, "obsm") for x in (source, target)):
+        raise ValueError("obsm applies to AnnData inputs")
+    spaces = (
+        _measured(as_space(source, "source", edges, keys[0]), metric, "source"),
+        _measured(as_space(target, "target", edges, keys[1]), metric, "target"),
+    )
     if edges != PLAIN_EDGES:
         graphs = [space is not x for space, x in zip(spaces, (source, target)) if space.graph]
         if not graphs or not all(graphs):
@@ -28,7 +38,16 @@ def as_spaces(source: Any, target: Any, edges: EdgeOptions) -> tuple[Space, Spac
     return spaces
 
 
-def as_space(x: Any, name: str, edges: EdgeOptions) -> Space:
+def _measured(space: Space, metric: Any, name: str) -> Space:
+    if metric is None:
+        return space
+    if space.kind != "points":
+        raise ValueError(f"metric applies to clouds of points, but {name} is a {space.kind}")
+    coordinates = space.table if space.points is None else space.points
+    return replace(space, metric=point_metric(coordinates, metric))
+
+
+def as_space(x: Any, name: str, edges: EdgeOptions, obsm: str | None = None) -> Space:
     if isinstance(x, Space):
         return x
     if isinstance(x, str | PathLike):
@@ -37,11 +56,13 @@ def as_space(x: Any, name: str, edges: EdgeOptions) -> Space:
         return read(x, **edges)
     types = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(x).__mro__}
     libraries = {library for library, _ in types}
-    if "networkx" in libraries or hasattr(x, "tocoo"):
+    if "anndata" in libraries:
+        return Space.from_anndata(x, obsm, name=name)
+    if "networkx" in libraries or (hasattr(x, "tocoo") and len(set(x.shape)) == 1):
         return Space.from_graph(x, name=name, **edges)
     if ("trimesh", "Scene") in types:
         raise ValueError(f"{name} is a trimesh Scene; pass one of its meshes, or its to_mesh()")
-    if "trimesh" in libraries:
+    if "trimesh" in libraries and hasattr(x, "vertices"):
         if len(getattr(x, "faces", ())):
             return Space.from_mesh(x, name=name)
         return Space.from_points(x.vertices, name=name)

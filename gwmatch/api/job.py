@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from functools import reduce
-from math import isfinite
+from functools import partial, reduce
+from math import exp, isfinite
 from numbers import Integral
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from .. import factorize
 from .._iterate import Run
 from ..adapters.arrays import as_tensor, refuse
 from ..hierarchy import Hierarchy
-from ..marginals import BALANCED
+from ..marginals import BALANCED, FREE
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..measure import Measure
 from ..ot._exact import marginal_error
@@ -28,7 +28,6 @@ from ..problem import Problem
 from ..results.coupling import Coupling
 from ..results.solution import Solution, Stage
 from ..solvers.base import Solver
-from ..solvers.refine import refine
 from ..solvers.search import Search, Start
 from ..solvers.starts import STARTS
 from ..space import Space
@@ -41,10 +40,13 @@ MOST_PROFILES = 32  # anchors whose distances serve as features
 class Outcome(NamedTuple):
     plan: Matrix
     marginals: tuple[Tensor, Tensor]  # those that the plan is meant to have
-    loss: float | None = None  # these three are worked out from the plan unless they came with it
+    loss: Callable[[], float] | None = None  # these three are worked out from the plan, if missing
     indices: Tensor | None = None
     confidence: Tensor | None = None
+    closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
+    mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
     others: tuple[Callable[[Job], Outcome], ...] = ()  # solutions about as good, on demand
+    solutions: int = 1  # how many there are, this one included
 
 
 class Job:
@@ -165,13 +167,11 @@ class Job:
         self.record("costs", "; ".join(dict.fromkeys(map(_describe, spaces or self.spaces))))
         return problem
 
-    def guided(self, spaces: tuple[Space, Space], dtype: torch.dtype | None = None) -> Problem:
+    def guided(self, spaces: tuple[Space, Space], same_units: bool) -> Problem:
         """What `match` solves: every term at unit size, and distances to anchors as features."""
         problem, terms = self.prepare(spaces), self.terms
-        if terms.unbalanced:
-            problem = replace(problem, rules=BALANCED)
-        problem = problem.rescaled(dtype or self.dtype)
-        problem = replace(problem, rules=terms.rules)
+        problem = replace(problem, rules=(FREE, FREE) if same_units else BALANCED)
+        problem = replace(problem.rescaled(wide(self.device)), rules=terms.rules)
         spread, like = problem.spread, problem.x.weights
         if terms.features is not None:
             f, g = (side.to(like) for side in self._features())
@@ -219,10 +219,18 @@ class Job:
         own_search, cells = checked(solver).plan_search(problem)
         return self.descend(problem, solver, self.start(problem, init, search or own_search, cells))
 
+    def outcome(self, problem: Problem, plan: Matrix) -> Outcome:
+        """For a plan that solves the problem, which is this job's in any units."""
+        mass = None
+        if self.terms.unbalanced:  # at a mass m, m^2 E + price (m^2 log m^2 - m^2 + 1) is paid
+            objective = float(problem.loss(plan) + problem.penalty(plan))
+            mass = exp(-min(objective / (2 * problem.rules[0].price), 30))
+        return Outcome(plan, problem.marginals(plan), mass=mass)
+
     def loss(self, plan: Matrix, reduced: Job | None = None) -> float:
         """Of a plan of mass 1. Where a job on `reduced` spaces holds the costs, it is asked."""
         if reduced is None or reduced.spaces == self.spaces or self.terms.features is not None:
-            return float(self.problem().loss(plan))
+            return float(self.problem().loss(plan.to(wide(self.device))))
         assert isinstance(plan, Sparse)
         full = self.expand(plan)
         assert isinstance(full, Sparse)
@@ -232,13 +240,6 @@ class Job:
         )
         shape = len(reduced.spaces[0]), len(reduced.spaces[1])
         return reduced.loss(reduced.restrict(Sparse.of(rows, cols, full.values, shape)))
-
-    def refine(self, problem: Problem, plan: Matrix, hard: bool) -> Matrix:
-        """Neighbouring points differ in the last digits of float32, so this works in wide."""
-        dtype = wide(self.device)
-        run = refine(problem.rescaled(dtype), plan.to(dtype), hard, self.rng)
-        self.record("refine", "linear transport", run)
-        return run.state
 
     def _given_plan(self, init: Any) -> Matrix:
         init = init.coupling if isinstance(init, Solution) else init
@@ -270,17 +271,26 @@ class Job:
                 plan = (keep.T @ plan.T).T if side else keep.T @ plan
         return plan
 
-    def report(
-        self, plan: Matrix, loss: float, weights: tuple[Tensor, Tensor]
-    ) -> tuple[Coupling, float, float, tuple[Stage, ...]]:
+    def report(self, outcome: Outcome) -> tuple[Coupling, Callable[[], float], float, tuple]:
         """The fields of a Solution."""
-        error = marginal_error(plan, *weights)
-        if not (isfinite(loss) and error < 1e-3):
-            raise FloatingPointError(
-                f"the solver lost its plan: loss {loss}, marginal error {error}"
-            )
-        coupling = Coupling(self.expand(plan).to(self.result_dtype), self.tensors)
-        return coupling, loss, error, tuple(self.stages)
+        plan, mass = outcome.plan, outcome.mass or self.terms.mass
+        if not (error := marginal_error(plan, *outcome.marginals)) < 1e-3:
+            raise FloatingPointError(f"the solver lost its plan: the marginal error is {error}")
+
+        def loss() -> float:
+            with self.running():
+                return mass**2 * (outcome.loss or partial(self.loss, plan))()
+
+        whole = self.expand(plan)
+        if mass != 1:  # a low-rank plan's factors must all keep summing to the same mass
+            whole = whole * mass if not isinstance(whole, Factored) else _with_mass(whole, mass)
+        coupling = Coupling(whole.to(self.result_dtype), self.tensors)
+        return coupling, loss, mass * error, tuple(self.stages)
+
+
+def _with_mass(plan: Factored, mass: float) -> Factored:
+    assert plan.core is not None
+    return Factored(plan.left * mass, plan.right * mass, plan.core / mass)
 
 
 def checked(solver: Any) -> Solver:

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from functools import partial
+from math import inf
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..adapters.points import point_metric
-from ..matrices import Matrix, wide
+from ..marginals import BALANCED, Rule
+from ..matrices import Sparse, wide
 from ..results.matching import Matching
 from ..solvers.base import Solver
-from ..solvers.entropic import Entropic
-from ..solvers.mirror import LowRank
 from ..solvers.refine import point_map, sparsify
-from ..solvers.search import thorough
 from ..space import Space
+from . import clouds
 from .inputs import EdgeOptions, as_spaces
-from .job import Job, Outcome, compressed
-from .terms import read_terms
+from .job import Job, Outcome
+from .terms import NO_TERMS, read_terms
 
-OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
+LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
+TRACE = 1e-7  # less than this share of a point's weight is only what kept logarithms finite
 
 
 def match(
@@ -37,6 +37,8 @@ def match(
     mass: float | None = None,
     relax: str | None = None,
     unbalanced: float | None = None,
+    metric: str | Callable | None = None,
+    obsm: str | tuple[str | None, str | None] | None = None,
     init: Any = None,
     solver: Solver | None = None,
     refine: bool = True,
@@ -56,109 +58,106 @@ def match(
     matched one to one unless `one_to_one` says otherwise. Edge weights count as strengths; see
     `Space.from_graph` for `weighted`, `length` and `strength`.
 
-    Between graphs, `features` is a node attribute's name or a pair of arrays, numeric or text,
-    and `alpha` weights structure against them. `anchors` maps source labels to the target
-    labels that they must take. `edge_labels` names an edge attribute that should agree.
+    `features` is an attribute's name or a pair of arrays, numeric or text, and `alpha` weights
+    structure against them. `anchors` maps source labels to the target labels that they must
+    take. Between graphs, `edge_labels` names an edge attribute that should agree.
+
+    `mass` matches only that share of the source. `relax="target"` finds a part in its whole.
+    `unbalanced` is the price of reweighting points, where costs have a size of 1. `metric` is as
+    in `Space.from_points`, and `obsm` names the coordinates of AnnData inputs.
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
-    x, y = as_spaces(source, target, edges)
+    x, y = as_spaces(source, target, edges, metric, obsm)
     terms = read_terms(x, y, features, alpha, anchors, mass, relax, unbalanced)
     job = Job(x, y, seed, device, dtype, terms)
     if one_to_one is None:
-        even = len(x) == len(y) and all(map(_evenly_weighted, (x, y)))
-        one_to_one = even or x.kind == y.kind == "graph"
+        paired = mass is not None or len(x) == len(y)
+        even = paired and all(map(_evenly_weighted, (x, y)))
+        one_to_one = (even or x.kind == y.kind == "graph") and not (relax or unbalanced)
+    whole = terms.rules == BALANCED and all(kept is None for kept in job.supports)
     with job.running():
-        if (
-            x.graph
-            and y.graph
-            and refine
-            and one_to_one
-            and all(kept is None for kept in job.supports)
-        ):
-            from .graphs import align, read_hints
-
-            hints = read_hints(x.graph, y.graph, terms, edge_labels)
+        if x.graph and y.graph and refine and one_to_one and whole:
+            from . import graphs
 
             def coarse() -> NDArray:
-                plan = _by_distances(job, solver, init, True, True).plan
-                return _point_map(job, plan, True).cpu().numpy()
+                part = job.on(job.spaces, NO_TERMS)
+                return _point_map(part, clouds.align(part, solver, init, True), True).cpu().numpy()
 
+            hints = graphs.read_hints(x.graph, y.graph, terms, edge_labels)
             asked = solver is not None or init is not None
-            outcome = align(job, (x.graph, y.graph), hints, coarse, asked)
+            outcome = graphs.align(job, (x.graph, y.graph), hints, coarse, asked)
         elif edge_labels is not None:
             raise ValueError(
-                "edge_labels needs two graphs, matched one to one with refinement, whose nodes "
-                "all have weight"
+                "edge_labels needs two whole graphs, matched one to one with refinement, whose "
+                "nodes all have weight"
             )
         elif x.surface and y.surface:
             from . import surfaces
 
             outcome = surfaces.align(job, solver, init, refine, one_to_one)
         else:
-            outcome = _by_distances(job, solver, init, refine, one_to_one)
+            outcome = clouds.align(job, solver, init, refine)
         return _matching(job, outcome, one_to_one)
-
-
-def _by_distances(
-    job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: bool
-) -> Outcome:
-    problem = job.prepare(_costs_for_matching(*job.spaces))
-    if solver is None:
-        solver = Entropic() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
-    search = thorough(keep=2) if isinstance(solver, LowRank) else None
-    plan = job.solve(problem.rescaled(job.dtype), solver, init, search).state
-    if not refine:
-        return Outcome(plan, job.weights)
-    return Outcome(job.refine(problem, plan, hard=False), job.weights)
 
 
 def _evenly_weighted(space: Space) -> bool:
     return space.kind != "mesh" and bool(space.weights.min() == space.weights.max())
 
 
-def _costs_for_matching(x: Space, y: Space) -> tuple[Space, Space]:
-    """Squared distances have the same isometries as Euclidean ones, and exact factors."""
-    if all(space.metric.name == "euclidean" and space.cost_rank is None for space in (x, y)):
-        assert x.points is not None and y.points is not None
-        x = replace(x, metric=point_metric(x.points.detach(), "sqeuclidean"))
-        y = replace(y, metric=point_metric(y.points.detach(), "sqeuclidean"))
-    return compressed(x), compressed(y)
+def _matched(rule: Rule, marginal: Tensor, weights: Tensor) -> Tensor:
+    """Which points have enough of the mass that a matched point has."""
+    density = marginal / weights
+    if rule.cap < inf:
+        return density > min(rule.cap, float(density.max())) / 2
+    return density > LEFT_OUT * (marginal @ density)
 
 
-def _point_map(job: Job, plan: Matrix, one_to_one: bool) -> Tensor:
-    entries = sparsify(plan.to(wide(job.device)), *job.weights, job.rng)
-    return point_map(entries, *job.weights, one_to_one)
+def _point_map(job: Job, outcome: Outcome, one_to_one: bool) -> Tensor:
+    """Among the points that have weight."""
+    (a, b), (p, q) = job.weights, (side.to(job.weights[0]) for side in outcome.marginals)
+    matched = _matched(job.terms.rules[0], p, a)
+    if outcome.closest is not None and not one_to_one:
+        indices = torch.where(matched, outcome.closest, -1)
+    else:
+        entries = sparsify(outcome.plan.to(wide(job.device)), p, q, job.rng)
+        indices = point_map(entries.where(entries.by_row(matched)), a, b, one_to_one)
+    tails, heads = job.anchors()
+    for tail, head in zip(tails.tolist(), heads.tolist()):
+        if one_to_one and indices[tail] != head:
+            indices[indices == head] = int(indices[tail])
+        indices[tail] = head
+    return indices
 
 
 def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
-    plan, marginals, loss, indices, confidence, others = outcome
-    plan = plan.to(wide(job.device))
-    if loss is None or indices is None or confidence is None:
-        loss = job.loss(plan)
-        indices, confidence = _in_user_numbering(job, plan, _point_map(job, plan, one_to_one))
-    coupling, loss, error, stages = job.report(plan, loss, marginals)
+    indices, confidence = outcome.indices, outcome.confidence
+    if indices is None or confidence is None:
+        found = _point_map(job, outcome, one_to_one)
+        indices, confidence = _in_user_numbering(job, outcome, found)
+        if isinstance(plan := outcome.plan, Sparse) and job.terms.rules != BALANCED:
+            a, b = job.weights
+            least = TRACE * torch.minimum(plan.by_row(a), plan.by_col(b))
+            outcome = outcome._replace(plan=plan.where(plan.values > least))
+    fields = job.report(outcome)
 
-    def later(other: Callable[[Job], Outcome]) -> Callable[[], Matching]:
-        def make() -> Matching:
-            branch = job.branch([stage for stage in stages if stage.name in ("costs", "init")])
-            with branch.running():
-                return _matching(branch, other(branch), one_to_one)
+    def later(other: Callable[[Job], Outcome]) -> Matching:
+        branch = job.branch([stage for stage in fields[-1] if stage.name in ("costs", "init")])
+        with branch.running():
+            return _matching(branch, other(branch), one_to_one)
 
-        return make
-
-    per_point = coupling.export(indices), coupling.export(confidence.to(job.result_dtype))
-    return Matching(
-        coupling, loss, error, stages, *job.spaces, *per_point, tuple(map(later, others))
-    )
+    per_point = fields[0].export(indices), fields[0].export(confidence.to(job.result_dtype))
+    others = tuple(partial(later, other) for other in outcome.others)
+    return Matching(*fields, *job.spaces, *per_point, others)
 
 
-def _in_user_numbering(job: Job, plan: Matrix, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """The map, and the share of each point's mass that follows it."""
-    rows = (indices >= 0).nonzero()[:, 0]
+def _in_user_numbering(job: Job, outcome: Outcome, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """The map, and the share of each point's mass that follows it, over the solutions."""
+    rows, plan = (indices >= 0).nonzero()[:, 0], outcome.plan.to(wide(job.device))
     cols = indices[rows]
     share = (plan.at(rows, cols) / plan.marginals()[0][rows]).clamp(0, 1)
     rows, cols = (k if kept is None else kept[k] for k, kept in zip((rows, cols), job.supports))
     n = len(job.spaces[0])
     indices, confidence = torch.full((n,), -1, device=job.device), share.new_zeros(n)
-    indices[rows], confidence[rows] = cols, share
+    indices[rows], confidence[rows] = cols, share / outcome.solutions
+    confidence[job.terms.anchors[0]] = 1
     return indices, confidence

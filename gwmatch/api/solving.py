@@ -11,12 +11,15 @@ from ..matrices import Factored, Matrix, wide
 from ..problem import Problem
 from ..results.solution import Solution
 from ..solvers.base import Solver
+from ..solvers.entropic import Entropic
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
+from ..solvers.refine import refine
 from ..solvers.search import thorough
 from ..space import Space
-from .inputs import EdgeOptions, as_spaces
+from .inputs import PLAIN_EDGES, EdgeOptions, as_spaces
 from .job import Job, compressed
+from .terms import read_terms
 
 OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
 
@@ -25,6 +28,11 @@ def solve(
     source: Any,
     target: Any,
     *,
+    features: Any = None,
+    alpha: float = 0.5,
+    mass: float | None = None,
+    relax: str | None = None,
+    unbalanced: float | None = None,
     solver: Solver | None = None,
     init: Any = None,
     seed: int = 0,
@@ -34,23 +42,28 @@ def solve(
     """Run one solver: by default FrankWolfe up to 400 x 400 points, and LowRank beyond.
 
     `init` is a plan, or one or more of "principal_axes", "lower_bound", "kmeans" and "random";
-    by default all four are tried.
+    by default all four are tried. `features` and `alpha` make the problem fused, and `mass`,
+    `relax` or `unbalanced` relax its marginals, as in `match` but in the spaces' own units.
     """
-    edges = EdgeOptions(weighted=True, length=None, strength=None)
-    job = Job(*as_spaces(source, target, edges), seed, device, dtype)
+    x, y = as_spaces(source, target, PLAIN_EDGES)
+    terms = read_terms(x, y, features, alpha, None, mass, relax, unbalanced)
+    job = Job(x, y, seed, device, dtype, terms)
     with job.running():
-        problem = job.prepare()
+        problem = job.problem(job.prepare())
         rescaled = problem.rescaled(job.dtype)
         run = job.solve(rescaled, _default(problem) if solver is None else solver, init)
-        if isinstance(run.state, Factored):  # its solver has summed the loss in wide precision
-            loss = problem.unscale(rescaled, float(run.loss))
+        outcome = job.outcome(rescaled, run.state)
+        if isinstance(run.state, Factored) and problem.balanced and features is None:
+            loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
         else:
             loss = float(problem.loss(run.state.to(wide(job.device))))
-        return Solution(*job.report(run.state, loss, rescaled.weights))
+        return Solution(*job.report(outcome._replace(loss=lambda: loss)))
 
 
 def _default(problem: Problem) -> Solver:
-    return FrankWolfe() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
+    if problem.shape[0] * problem.shape[1] > OUTRIGHT:
+        return LowRank()
+    return FrankWolfe() if problem.balanced else Entropic()
 
 
 def distance(
@@ -99,8 +112,10 @@ def _best_plan(job: Job, solver: Solver | None) -> Matrix:
     solver = _default(problem)
     if isinstance(solver, FrankWolfe):
         return job.solve(problem.rescaled(wide(job.device)), solver, None).state
-    plan = job.solve(problem.rescaled(job.dtype), solver, None, thorough(keep=2)).state
-    return job.refine(problem, plan, hard=True)
+    plan = job.solve(problem.rescaled(job.dtype), solver, None, thorough(problem, keep=2)).state
+    return refine(
+        problem.rescaled(wide(job.device)), plan.to(wide(job.device)), True, job.rng
+    ).state
 
 
 def _require_gradient(spaces: tuple[Space, Space]) -> None:

@@ -50,7 +50,7 @@ def align(job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: 
         start = Start(hierarchy, found[0].plan[None]) if searching else start
         plan = inner.descend(problem, solver or LowRank(), start).state
         if not refine:
-            return Outcome(plan, problem.marginals(plan))
+            return job.outcome(problem, plan)
         solved = pair.judge(hierarchy.to_cells(plan, PATCHES))
         # Unless it was asked for, the solver's plan must win on its merits too.
         found = solved + found[1:] if solver else _ranked(solved + found)
@@ -80,7 +80,7 @@ def _lay_out(job: Job, outer: list[Levels], reduce: bool, solver: Solver) -> tup
             x, y = (r if r.exact else Rule(0.0, STRETCH / s) for r, s in zip(terms.rules, shares))
             terms = terms._replace(rules=(x, y))
     inner = job.on(spaces, terms)
-    problem = inner.guided(inner.spaces)
+    problem = inner.guided(inner.spaces, terms.partial).scaled(job.dtype)
     hierarchy = Hierarchy.of(problem, max(solver.plan_search(problem)[1], PATCHES))
     sides = list(map(Side, (level.surface.coarse[0] for level in levels), scales, shares))
     anchors = [side.surface.cell[ends] for side, ends in zip(outer, job.terms.anchors)]
@@ -119,5 +119,6 @@ def _finish(
     plan = vertices.plan(outer, placed, reverse=rules[1].exact and not rules[0].exact)
     entries = job.restrict(plan.to(job.weights[0].dtype, job.device))
     job.record("refine", "bending, mirrored" if candidate.mirrored else "bending", run)
+    loss = partial(job.loss, entries, inner)
     found, confidence = (torch.from_numpy(t).to(job.device) for t in (indices, sure))
-    return Outcome(entries, entries.marginals(), job.loss(entries, inner), found, confidence)
+    return Outcome(entries, entries.marginals(), loss, found, confidence)

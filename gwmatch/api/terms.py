@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import exp
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -48,13 +47,6 @@ class Terms(NamedTuple):
             features = Features(features.numbers[rows], features.categories[rows])
         anchors = tails[self.anchors[0]], heads[self.anchors[1]]
         return self._replace(features=features, anchors=anchors)
-
-    def total(self, objective: float, price: float) -> float:
-        """The plan's mass, given the objective at a mass of 1 and the price of the marginals.
-
-        An unbalanced plan of mass m has the objective `m^2 E + price (m^2 log m^2 - m^2 + 1)`.
-        """
-        return exp(-min(objective / (2 * price), 30)) if self.unbalanced else self.mass
 
 
 NO_TERMS = Terms()

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from .. import _kernels
-from ..matrices import BLOCK, Factored, Sparse, gram, merge, row_blocks
+from ..matrices import BLOCK, Factored, Pattern, Sparse, gram, merge, row_blocks
 from ._exact import monotone
 
 SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
@@ -50,27 +50,33 @@ def orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> list[T
     return _kernels.joint_orders(x[:, :SEARCH_AXES], a, y[:, :SEARCH_AXES], b, luck)
 
 
-def nearest(x: Tensor, y: Tensor, count: int) -> Tensor:
-    """For each row of x, the positions of its `count` nearest rows of y, or nearly so."""
+def nearest(
+    x: Tensor, y: Tensor, count: int, visit: Tensor | None = None, slack: float = 0.5
+) -> Tensor:
+    """For each row of x, the positions of its `count` nearest rows of y, to within the `slack`.
+
+    An order in which to `visit` nearby rows in turn keeps the search in cache.
+    """
     count = min(count, len(y))
-    if x.shape[1] > SEARCH_AXES and len(x) * len(y) <= BRUTE_FORCE:
-        x, y = x.float(), y.float()
+    if x.shape[1] > SEARCH_AXES and (len(x) * len(y) <= BRUTE_FORCE or not slack):
+        x, y = (x - y.mean(0)).float(), (y - y.mean(0)).float()
         norms, blocks = y.square().sum(1), row_blocks(len(x), len(y), 4 * BLOCK)
         scores = (torch.addmm(norms, x[s], y.mT, alpha=-2) for s in blocks)
         return torch.cat([score.topk(count, largest=False).indices for score in scores])
     from scipy.spatial import KDTree
 
     tree = KDTree(y.cpu().numpy(), balanced_tree=False, compact_nodes=False)
-    found = tree.query(x.cpu().numpy(), count, eps=0.5, workers=torch.get_num_threads())[1]
-    return torch.as_tensor(found, device=x.device).reshape(len(x), count)
+    queries = (x if visit is None else x[visit]).cpu().numpy()
+    found = tree.query(queries, count, eps=slack, workers=torch.get_num_threads())[1]
+    found = torch.as_tensor(found, device=x.device).reshape(len(x), count)
+    return found if visit is None else torch.empty_like(found).index_copy_(0, visit, found)
 
 
 def neighbours(x: Tensor, y: Tensor, count: int, visit: Tensor | None = None) -> Sparse:
-    """Ones where `nearest` points. Visiting nearby rows in turn keeps the search in cache."""
-    visit = torch.arange(len(x), device=x.device) if visit is None else visit
-    cols = nearest(x[visit], y, count)
-    rows = visit.repeat_interleave(cols.shape[1])
-    return Sparse.of(rows, cols.flatten(), x.new_ones(len(rows)), (len(x), len(y)))
+    """Ones where `nearest` points."""
+    cols = nearest(x, y, count, visit).sort().values
+    rows = torch.arange(len(x), device=x.device).repeat_interleave(cols.shape[1])
+    return Sparse(Pattern(rows, cols.flatten(), (len(x), len(y))), x.new_ones(len(rows)))
 
 
 def squared_gaps(x: Tensor, y: Tensor, support: Sparse) -> Sparse:

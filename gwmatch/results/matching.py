@@ -10,10 +10,14 @@ from os import PathLike
 from typing import Any, TextIO
 
 import torch
+from torch import Tensor
 
+from ..adapters.points import as_coordinates
+from ..clouds.rigid import Transform
 from ..files.writing import check_output, replacing, spreadsheet_text
 from ..space import Space
 from . import export, transfer
+from .coupling import Coupling, like
 from .solution import Solution
 
 
@@ -74,9 +78,51 @@ class Matching(Solution):
 
     def transfer_labels(self, labels: Any, *, to: str = "source") -> transfer.Labels:
         """The other side's labels, with the probability of each at every point of this one."""
-        if to not in ("source", "target"):
-            raise ValueError(f"to must be 'source' or 'target', not {to!r}")
-        return transfer.weigh(self.coupling if to == "source" else self.coupling.T, labels)
+        return transfer.weigh(self._towards(to)[0].T, labels)
+
+    def project(self, to: str = "target") -> Any:
+        """The other side's points in this side's coordinates: each at the mean of its partners."""
+        plan, _, space = self._towards(to)
+        return plan.export(transfer.carry(plan, _coordinates(space, to), False))
+
+    def place(self, points: Any, values: Any = None, *, to: str = "target") -> Any:
+        """Project new points like their nearest matched neighbours, without solving again.
+
+        With `values` on the side that they go `to`, gives those in place of coordinates.
+        """
+        plan, origin, space = self._towards(to)
+        new, old = as_coordinates(points, "points"), _coordinates(origin, "the other side")
+        near = transfer.among(new, old, origin.metric.name, plan)
+        if values is None:
+            return like(transfer.carry(near, _coordinates(space, to), False), points)
+        return transfer.carry(near, values, False)
+
+    def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
+        """The rigid motion that best takes the source's coordinates to their partners'."""
+        x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
+        return transfer.fitted(self.coupling, x, y, scale, reflect)
+
+    def annotate(self, data: Any, labels: str | None = None, *, key: str = "gw") -> None:
+        """Write the result into the source's AnnData, and the target's `obs[labels]` with it."""
+        if list(getattr(data, "obs_names", ())) != list(self.source.labels):
+            raise ValueError("data must be the source's AnnData: its obs_names differ")
+        columns: dict[str, Any] = {"partner": list(map(self.mapping.get, self.source.labels))}
+        columns["confidence"] = torch.as_tensor(self.confidence).cpu().numpy()
+        if labels is not None:
+            found = self.transfer_labels(self.target.values(labels, "target"))
+            columns[labels], columns[f"{labels}_probability"] = found[0], found[1].max(1)
+        if self.target.points is not None:
+            data.obsm[f"X_{key}"] = self.project()
+        for name, column in columns.items():
+            data.obs[f"{key}_{name}"] = column
+
+    def _towards(self, side: str) -> tuple[Coupling, Space, Space]:
+        """The plan from the other side to that one, and the two spaces in that order."""
+        if side not in ("source", "target"):
+            raise ValueError(f"to must be 'source' or 'target', not {side!r}")
+        if side == "target":
+            return self.coupling, self.source, self.target
+        return self.coupling.T, self.target, self.source
 
     def to_networkx(self) -> Any:
         """Nodes `("source", label)` and `("target", label)`, with the inputs' and match edges."""
@@ -117,3 +163,9 @@ class Matching(Solution):
                 self.source.labels, self.indices.tolist(), self.confidence.tolist()
             )
         )
+
+
+def _coordinates(space: Space, name: str) -> Tensor:
+    if space.points is None:
+        raise ValueError(f"{name} has no dense coordinates; pull or push values instead")
+    return space.points.detach()

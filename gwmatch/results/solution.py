@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._iterate import Status
 from .coupling import Coupling
@@ -24,9 +26,17 @@ class Stage:
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
     coupling: Coupling
-    loss: float  # the sum of (A_ik - B_jl)^2 P_ij P_kl, on the costs that the spaces hold
+    _loss: Callable[[], float]
     marginal_error: float  # the larger L1 error of the plan's two marginals
     stages: tuple[Stage, ...]
+
+    @cached_property
+    def loss(self) -> float:
+        """The sum of `(A_ik - B_jl)^2 P_ij P_kl`, on the costs that the spaces hold.
+
+        It is worked out when first read: a match may not have needed those costs.
+        """
+        return self._loss()
 
     @property
     def _last_solver(self) -> Stage:

@@ -8,10 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..adapters.features import as_codes
+from ..clouds.rigid import Transform, fit
 from ..matrices import Factored, Matrix, Sparse, row_blocks
+from ..ot._candidates import nearest
 from .coupling import Coupling, like
+
+NEIGHBOURS = 8
 
 
 class Labels(NamedTuple):
@@ -32,8 +37,37 @@ def carry(plan: Coupling, values: Any, labels: bool) -> Any:
 
 def weigh(plan: Coupling, values: Any) -> Labels:
     votes, classes = _votes(plan, values)
-    shares = torch.nn.functional.normalize(votes.dense(), 1, eps=torch.finfo(votes.dtype).tiny)
+    shares = normalize(votes.dense(), 1, eps=torch.finfo(votes.dtype).tiny)
     return Labels(_winners(votes, classes, values), plan.export(shares), classes)
+
+
+def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Coupling:
+    """A plan for new points: the mean of their nearest old points' rows, by inverse distance."""
+    if not isinstance(new, Tensor) or new.shape[1] != old.shape[1]:
+        raise ValueError(
+            f"points must be dense with {old.shape[1]} columns, not {tuple(new.shape)}"
+        )
+    mass = plan.matrix.marginals()[0].to(old)
+    known = (mass > 0).nonzero()[:, 0]
+    x, y = new.detach().to(old), old[known]
+    if metric in ("cosine", "correlation"):
+        x, y = (normalize(t - t.mean(1, keepdim=True) * (metric != "cosine")) for t in (x, y))
+    cols = nearest(x, y, NEIGHBOURS, slack=0)
+    gaps = torch.stack([(x - y[column]).square().sum(1) for column in cols.mT], 1)
+    shares = (gaps[:, :1] + 1e-300) / (gaps + 1e-300) / mass[known[cols]]
+    rows = torch.arange(len(x), device=x.device).repeat_interleave(cols.shape[1])
+    mix = Sparse.of(rows, known[cols].flatten(), shares.flatten(), (len(x), len(old)))
+    return Coupling(mix @ plan.matrix.to(mix.dtype, x.device), plan.tensors)
+
+
+def fitted(plan: Coupling, x: Tensor, y: Tensor, scale: bool, reflect: bool) -> Transform:
+    centre = y.mean(0)
+    mass, due = plan.times(y.new_ones(len(y))), plan.T.times(x.new_ones(len(x)))
+    images = plan.times(y - centre) / mass.clamp(min=1e-300)[:, None]
+    hidden = (due @ (y - centre).square().sum(1) - mass @ images.square().sum(1)) / mass.sum()
+    arrays = (t.cpu().double().numpy() for t in (x, images + centre, mass))
+    found = fit(next(arrays), next(arrays), next(arrays), max(float(hidden), 0), scale, reflect)
+    return found._replace(scale=float(found.scale), residual=float(found.residual))
 
 
 def _numeric(values: Any) -> bool:
@@ -63,10 +97,7 @@ def _votes(plan: Coupling, values: Any) -> tuple[Matrix, NDArray]:
 def _winners(votes: Matrix, classes: NDArray, given: Any) -> Any:
     mass = votes.marginals()[0]
     if isinstance(votes, Sparse):
-        top = votes.where(votes.values == votes.by_row(votes.row_max()))
-        best = torch.zeros_like(mass, dtype=torch.int64).scatter_reduce_(
-            0, top.rows, top.cols, "amax"
-        )
+        best = votes.row_argmax()
     elif isinstance(votes, Factored):
         blocks = row_blocks(*votes.shape)
         best = torch.cat([(votes.folded[s] @ votes.right.mT).argmax(1) for s in blocks])

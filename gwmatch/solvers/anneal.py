@@ -30,6 +30,10 @@ def cooling(hot: float, cold: float, steps: int) -> Schedule:
     return schedule
 
 
+def steady(epsilon: float) -> Schedule:
+    return cooling(epsilon, epsilon, 1)
+
+
 def anneal(
     problem: Problem,
     plan: Matrix,

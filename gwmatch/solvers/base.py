@@ -51,7 +51,7 @@ class FullRank(Solver):
                 f"solver {type(self).__name__} needs a dense {n:,} x {m:,} plan, past the limit "
                 f"of {DENSE_LIMIT:,} entries; use LowRank"
             )
-        search = thorough(keep=min(max(BATCH_ENTRIES // (n * m), 1), 8))
+        search = thorough(problem, keep=min(max(BATCH_ENTRIES // (n * m), 1), 8))
         return search, search.rounds[-1].cells
 
     @staticmethod

@@ -12,7 +12,7 @@ from ..matrices import Dense, Matrix
 from ..ot._exact import exact, make_feasible
 from ..problem import Problem
 from .base import FullRank
-from .search import Start
+from .search import Search, Start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,11 @@ class FrankWolfe(FullRank):
 
     max_iter: int = 200
     tol: float = 1e-4
+
+    def plan_search(self, problem: Problem) -> tuple[Search, int]:
+        if not problem.balanced:
+            raise ValueError("FrankWolfe needs exact marginals; use Entropic or LowRank")
+        return super().plan_search(problem)
 
     def run(self, problem: Problem, start: Start | Matrix) -> Run[Matrix]:
         runs = (

@@ -14,13 +14,15 @@ from .. import _kernels
 from .._iterate import Run, iterate
 from .._kernels.threads import in_parallel, small_steps
 from ..hierarchy import Cells, Hierarchy
-from ..matrices import Matrix, empty, wide
+from ..matrices import Factored, Matrix, empty, wide
 from ..measure import AXES
 from ..ot import _lowrank
 from ..ot._lowrank import Logits, Side
 from ..problem import Problem
+from .anneal import cooling, steady
 from .base import Solver, require_positive
-from .search import Round, Search, Start
+from .relaxed import alternate
+from .search import Round, Search, Start, thorough
 
 MAX_RANK = 2048  # a step solves a system of this size; full-rank solvers are faster by then
 CELLS_PER_GROUP = 10  # with fewer, group borders snag on the cells
@@ -28,6 +30,7 @@ HANDOVER = 0.1  # softness at which the cells have told all they can
 SLOW_COOLING, FAST_COOLING = 1.25, 1.7  # on cells, where steps are cheap; on points
 COARSE_STEPS = 25
 BALANCE = 2e-2  # imbalance between the two sides' groups that descent puts up with
+RELAXED_HOT, RELAXED_COLD = 0.02, 0.003  # epsilon under relaxed marginals, as shares of the spread
 HEAT = 3.0  # how much softer than the centre a point at the typical distance from it is kept
 
 
@@ -52,6 +55,8 @@ class LowRank(Solver):
         rank = min(int(self.rank), *problem.shape)
         if rank > MAX_RANK:
             raise ValueError(f"rank must be at most {MAX_RANK}, not {rank}")
+        if not problem.balanced:
+            return thorough(problem, keep=1), max(256, 128 + CELLS_PER_GROUP * rank)
         first = Round(cells=32, hot=0.15, cold=0.05, steps=6, sweeps=4, keep=5, margin=1.2)
         second = Round(max(64, 2 * rank), 0.04, 0.015, 4, 8, 2, 1.05)
         return Search((first, second)), 128 + CELLS_PER_GROUP * rank
@@ -63,13 +68,15 @@ class LowRank(Solver):
             hierarchy = Hierarchy.of(problem, cells)
             start = Start(hierarchy, hierarchy.to_cells(start, search.rounds[-1].cells))
         hierarchy, plans = start
+        if not problem.balanced:
+            return self._relaxed(hierarchy, plans[:1], rank)
         coarse, fine = (
             partial(_objective, level, problem) for level in (hierarchy.finest, problem)
         )
         with small_steps(_kernels.fusable(problem.x.basis) and _kernels.fusable(problem.y.basis)):
             sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
-            logits = _lowrank.start(coarse, *_groups(hierarchy, plans, rank))
+            logits = _lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
             steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
             # Groups can be hard and yet no better than the product plan; those must go on.
             flat = problem.squares - 2 * hierarchy.x.finest.mean * hierarchy.y.finest.mean
@@ -94,6 +101,21 @@ class LowRank(Solver):
             )
         plan, loss = _lowrank.finish(x, y, fine, *balanced)
         return Run(plan, loss, run.status, run.history)
+
+    def _relaxed(self, hierarchy: Hierarchy, plans: Tensor, rank: int) -> Run[Matrix]:
+        q, r = (factor[0].to(plans) for factor in _groups(hierarchy, plans, rank))
+        used, spread = q.sum(0) > 1e-6, hierarchy.problem.spread
+        q, r = q[:, used] / q[:, used].sum(), r[:, used] / q[:, used].sum()
+        sides, core = (hierarchy.x, hierarchy.y), torch.diag(1 / q.sum(0))
+        q, r = (cells.spread(factor, cells.finest.weights) for cells, factor in zip(sides, (q, r)))
+        schedule = cooling(RELAXED_HOT * spread, RELAXED_COLD * spread, 8)
+        steps = alternate(hierarchy.finest, Factored(q, r, core), schedule)
+        plan = iterate(steps, COARSE_STEPS, self.tol, spread).state
+        q, r = (cells.members(cells.count) @ f for cells, f in zip(sides, (plan.left, plan.right)))
+        schedule = steady(RELAXED_COLD * spread)
+        steps = alternate(hierarchy.problem, Factored(q, r, core), schedule)
+        run = iterate(steps, self.max_iter, self.tol, spread)
+        return Run(run.state, run.loss, run.status, run.history)
 
 
 def _objective(
@@ -127,7 +149,7 @@ def _in_order(side: Side, cells: Cells) -> Side:
     return Side(*(torch.index_select(x, 0, cells.order, out=empty(x, *x.shape)) for x in rows))
 
 
-def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Merge the source's cells that are close, and whose targets are; follow them to the target."""
     x, y = hierarchy.x, hierarchy.y
     if plans.shape[1] < min(2 * rank, x.count):
@@ -139,7 +161,12 @@ def _groups(hierarchy: Hierarchy, plans: Tensor, rank: int) -> tuple[Tensor, Ten
     joint = torch.cat([axes[0].to(plans).expand_as(images), images], 2)
     group = torch.stack([_kernels.merge_cells(*cloud, rank) for cloud in zip(joint, masses)])
     member = torch.nn.functional.one_hot(group).to(plans)
-    q, r = member * masses[..., None], plans.mT @ member
+    return member * masses[..., None], plans.mT @ member
+
+
+def _means(hierarchy: Hierarchy, q: Tensor, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From factors on cells, to each group's means of the span and its mass."""
+    x, y = hierarchy.x, hierarchy.y
     g, means = q.sum(1, keepdim=True), []
     for cells, factor in ((x, q / g), (y, r / g)):
         count, basis = factor.shape[1], cells.finest.span

@@ -55,10 +55,11 @@ class Search(NamedTuple):
             level = replace(level, x=level.x.densified(), y=level.y.densified())
             if plans is not None:
                 plans = hierarchy.lift(plans, level)
-            elif level.partial and "kmeans" in kinds:
-                plans = _placed(level, self.effort, 2 * stage.hot * level.spread, rng)
             else:
                 plans = _first(hierarchy.level(stage.cells), kinds, self.effort, rng)
+                if level.partial and "kmeans" in kinds:
+                    placed = _placed(level, self.effort, 2 * stage.hot * level.spread, rng)
+                    plans = torch.cat([placed, plans[::4]])
             if self.local:
                 level = replace(level, x=_levelled(level.x), y=_levelled(level.y))
             if level.balanced and self.slack < inf:
@@ -66,13 +67,19 @@ class Search(NamedTuple):
             epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
             steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
             last = next(islice(steps, stage.steps, None))
-            plans = _distinct(level, last.state.dense(), last.loss, stage)
+            plans = distinct(level, last.state.dense(), last.loss, stage.keep, stage.margin)
         assert plans is not None
         return Start(hierarchy, plans)
 
 
-def thorough(keep: int) -> Search:
-    """For work that goes on to single points, beside which a wider search costs little."""
+def thorough(problem: Problem, keep: int) -> Search:
+    """For work that goes on to single points, beside which a wider search costs little.
+
+    A part must be kept cold, or it slides to the middle of its whole.
+    """
+    if problem.partial:
+        rounds = Round(96, 0.02, 0.004, 8, 4, 4 * keep), Round(256, 0.004, 0.002, 3, 4, 4 * keep)
+        return Search(rounds)
     first = Round(cells=64, hot=0.15, cold=0.03, steps=12, sweeps=5, keep=16, margin=2)
     return Search((first, Round(256, 0.03, 0.005, 10, 10, keep, 1.5)), effort=2)
 
@@ -98,14 +105,17 @@ def _placed(level: Problem, effort: int, epsilon: float, rng: Generator) -> Tens
     return sinkhorn(costs, *level.weights, epsilon, max_sweeps=5, rules=level.rules)[0].values
 
 
-def _distinct(level: Problem, plans: Tensor, loss: Tensor, stage: Round) -> Tensor:
+def distinct(
+    level: Problem, plans: Tensor, loss: Tensor, keep: int, margin: float, cosine: float = ALIKE
+) -> Tensor:
+    """The best plans that are not alike, best first."""
     a, b = level.weights
     shapes = torch.nn.functional.normalize((plans / (a[:, None] * b).sqrt()).flatten(1))
-    alike, losses = (shapes @ shapes.mT > ALIKE).tolist(), loss.tolist()
+    alike, losses = (shapes @ shapes.mT > cosine).tolist(), loss.tolist()
     best, *others = loss.argsort(stable=True).tolist()
     kept = [best]
     for i in others:
-        close = stage.margin == inf or losses[i] <= stage.margin * losses[best]
-        if close and len(kept) < stage.keep and not any(alike[i][j] for j in kept):
+        close = margin == inf or losses[i] <= margin * max(losses[best], 1e-4 * level.spread)
+        if close and len(kept) < keep and not any(alike[i][j] for j in kept):
             kept.append(i)
     return plans[kept]

@@ -4,11 +4,12 @@ import argparse
 from pathlib import Path
 
 from .alignment import graphs, million, noise, rivals
+from .cells import cells, clusters
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
 from .real import real
-from .scans import parts, registration
 from .sampled import sampled
+from .scans import parts, registration
 
 SUITES = {
     suite.__name__: suite
@@ -16,7 +17,7 @@ SUITES = {
         (lowrank, tuned, scaling, sampled, real),
         (graphs, noise, rivals, million),
         (meshes, poses, large),
-        (registration, parts),
+        (cells, clusters, registration, parts),
     )
     for suite in kind
 }

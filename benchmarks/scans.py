@@ -51,7 +51,13 @@ def _million(data, n, noise, independent, options, seed):
 @needs_data
 def registration(options):
     n = 100_000 if options.quick else 1_000_000
-    columns = "Exactly right", "One to one", "Error / nearest neighbours'", "Cost", "Time / k-d tree's"
+    columns = (
+        "Exactly right",
+        "One to one",
+        "Error / nearest neighbours'",
+        "Cost",
+        "Time / k-d tree's",
+    )
     table(f"{n:,} points of a scan against an isometric copy in 5-D", "Copy", *columns)
     spacing = 1.5 / n**0.5  # between neighbours
     for title, *case in (
@@ -70,10 +76,13 @@ def registration(options):
 def _pot_partial(part, whole):
     import ot
 
-    a, b = (np.full(len(side), 1 / len(whole)) for side in (part, whole))
+    a, b = (np.full(len(side), 1 / len(side)) for side in (part, whole))
+    a *= len(part) / len(whole)
     with warnings.catch_warnings(action="ignore"):
         costs = cdist(part, part), cdist(whole, whole)
-        return ot.gromov.partial_gromov_wasserstein(*costs, a, b, 0.999 * a.sum(), nb_dummies=10, numItermax=20)
+        return ot.gromov.partial_gromov_wasserstein(
+            *costs, a, b, 0.99 * a.sum(), numItermax=20, numItermaxEmd=10**7
+        )
 
 
 def _posed(points, rng):
@@ -119,7 +128,11 @@ def parts(options):
     table("A cut into its whole", "Scan", "Cut", "Option", "Exactly right", "Worst", "Time")
     means = []
     for name in SCANS:
-        for share, option in ((0.5, {"relax": "target"}), (0.7, {"relax": "target"}), (0.5, {"mass": 1})):
+        for share, option in (
+            (0.5, {"relax": "target"}),
+            (0.7, {"relax": "target"}),
+            (0.5, {"mass": 1}),
+        ):
             right, seconds = trials(cut, name, share, gw.metrics.node_accuracy, **option)
             means.append(right.mean())
             row(name, f"{share:.0%}", *option, f"{right.mean():.1%}", f"{right.min():.1%}", seconds)

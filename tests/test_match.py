@@ -129,10 +129,12 @@ def test_tensors_give_tensors(dtype):
 def test_a_call_is_repeatable_and_leaves_no_trace():
     x, y = box(1500), box(1400, 1)
     before = x.copy(), torch.get_rng_state(), np.random.get_state()[1].copy()
-    first = gw.match(x, y, seed=3)
+    first, spaces = gw.match(x, y, seed=3), [gw.Space.from_points(t, "sqeuclidean") for t in (x, y)]
     with torch.autocast("cpu"):
         second = gw.match(x, y, seed=3)
     assert (first.coupling.dense() == second.coupling.dense()).all()
+    factors = {gw.solve(*spaces, solver=gw.LowRank()).coupling.q.tobytes() for _ in range(10)}
+    assert len(factors) == 1
     after = x, torch.get_rng_state(), np.random.get_state()[1]
     assert all((old == new).all() for old, new in zip(before, after))
     assert torch.is_grad_enabled()

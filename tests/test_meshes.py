@@ -98,7 +98,9 @@ def test_the_mirror_image_of_a_symmetric_shape_is_not_mirrored_back():
 
 def test_anchors_can_ask_for_a_mirrored_map():
     source = creature(ANIMAL)
-    paws = {int(k): int(k) for k in (source.vertices @ np.array([w for w, _ in ANIMAL]).T).argmax(0)}
+    paws = {
+        int(k): int(k) for k in (source.vertices @ np.array([w for w, _ in ANIMAL]).T).argmax(0)
+    }
     m = gw.match(source, mesh(source.vertices * [-1, 1, 1], source.faces), anchors=paws)
     assert (m.indices == np.arange(len(m.indices))).all()
     assert "mirrored" in m.stages[-1].method

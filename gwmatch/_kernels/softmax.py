@@ -118,8 +118,12 @@ def group_sums(
     for start in range(0, len(basis), TILE):
         count = _load(basis, coldness, start, x, cold)
         # z will hold the memberships times root, so that z z^T is the overlap.
+        # The copy has a loop of its own: the compiler checks at run time whether that read
+        # overlaps a write, and its two versions of a root round differently.
         for i in range(TILE):
-            root[i] = np.sqrt(weights[start + i] * cold[i]) if i < count else 0
+            root[i] = weights[start + i] if i < count else 0
+        for i in range(TILE):
+            root[i] = np.sqrt(root[i] * cold[i])
             total[i] = root[i] / cold[i]
         for d in range(dim):
             for i in range(TILE):

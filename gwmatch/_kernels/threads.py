@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
+from threading import Lock, local
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second t
 
 _lock = Lock()
 _borrowed: list[int] = []  # torch's thread count, once for each open `one_thread`
+_here = local()  # `single` is set in a thread that is already kept to one core
 _limits: list[Any] = []  # what restores NumPy's
 
 
@@ -34,7 +35,11 @@ def _blas(with_scipy: bool) -> ThreadpoolController:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep torch and NumPy to one core, which leaves the others to `in_parallel`."""
+    if getattr(_here, "single", False):
+        yield
+        return
     with _lock:
+        _here.single = True
         if not _borrowed:
             _limits.append(_blas("scipy.linalg" in sys.modules).limit(limits=1))
         _borrowed.append(count := _count())
@@ -45,6 +50,7 @@ def one_thread() -> Iterator[None]:
         with _lock:
             torch.set_num_threads(count)
             _borrowed.pop()
+            _here.single = False
             if not _borrowed:
                 _limits.pop().restore_original_limits()
 
@@ -75,13 +81,17 @@ def in_parallel(task: Callable[[Any], Any], items: Sequence[Any], work_size: int
     results, pending, count = [None] * len(items), iter(range(len(items))), _count()
 
     def work() -> None:
+        _here.single = True
         with torch.no_grad():  # each thread has its own grad mode
             for k in pending:
                 results[k] = task(items[k])
 
-    helping = [_helpers(os.getpid(), count).submit(work) for _ in range(min(count, len(items)) - 1)]
-    work()
-    for future in helping:
-        if not future.cancel():
-            future.result()
+    # Helpers first use torch here, so they too keep to one thread, and round as this one does.
+    with one_thread():
+        helpers = _helpers(os.getpid(), count)
+        helping = [helpers.submit(work) for _ in range(min(count, len(items)) - 1)]
+        work()
+        for future in helping:
+            if not future.cancel():
+                future.result()
     return results

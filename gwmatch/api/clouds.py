@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -15,11 +16,10 @@ from .._iterate import iterate
 from .._kernels.threads import in_parallel, one_thread, small_steps
 from ..adapters.points import matrix_metric, point_metric
 from ..clouds import geometries, scans
-from ..clouds.rigid import Transform
-from ..clouds.scans import Scan
+from ..clouds.scans import Scan, Task
 from ..factorize import COST_RANK, DENSE_POINTS, build
 from ..hierarchy import Hierarchy
-from ..matrices import Dense, Matrix, wide
+from ..matrices import Dense, Matrix, Sparse, wide
 from ..ot._clouds import scatter, transport
 from ..ot._exact import make_feasible
 from ..problem import Problem
@@ -30,23 +30,28 @@ from ..solvers.mirror import LowRank
 from ..solvers.refine import refine
 from ..solvers.search import Round, Search, Start, distinct, thorough
 from ..space import Space
-from .job import Job, Outcome, checked, compressed, start_kinds
+from .job import Job, Outcome, checked, start_kinds
+from .problems import compressed, guided
 
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
 WIDE = 256  # more coordinates than this are cheaper to sample than to factor exactly
 SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 4),))
 BALLOT_CELLS = 192
 TIGHT = 0.03  # a loss below this share of the spread says that the distances can be trusted
-SOFT = 0.1  # the last epsilon between modalities, as a share of the spread
-SPARSE = 0.35  # neighbours further apart than this share of the radius are no closer than others
+DIFFUSE = (
+    0.66  # the nearest neighbour over the 64th; from here on, 10 or more dimensions are filled
+)
 
 Finish = Callable[[Job], Outcome]
 
 
 def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
     spaces, points = _costs_for_matching(job)
-    same_units = job.terms.partial and (points is None or _comparable(*points))
-    exact = job.guided(spaces, same_units)
+    solids = [scans.in_three_dimensions(side) for side in points or ()]
+    scanned = [side for side in solids if side is not None]
+    # Different modalities have no unit in common, even if one is only a part.
+    comparable = points is None or len(scanned) == 2 or points[0].shape[1] == points[1].shape[1]
+    exact = guided(job, spaces, job.terms.partial and comparable)
     problem, asked = exact.scaled(job.dtype), solver is not None
     if solver is None:
         solver = Entropic() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
@@ -55,16 +60,16 @@ def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
     finish = partial(_by_distances, exact, problem, solver, fine)
     ways: list[Finish] = [partial(finish, None, _best(start, 2))]
     if points is not None and isinstance(start, Start):
-        width = max(side.shape[1] for side in points)
-        if fine and width <= scans.MOST_AXES and job.terms.features is None:
+        if fine and len(scanned) == 2 and job.terms.features is None:
             if asked or problem.balanced:
                 plan = job.descend(problem, solver, _best(start, 2)).state
-                ways = [partial(_refined, exact, None, plan)]
+                ways = [partial(_refined, exact, plan)]
                 solved = start.hierarchy.to_cells(plan, max(start.plans.shape[1:]))
                 start = start._replace(plans=torch.cat([solved, start.plans]))
-            if posed := _as_scans(job, exact, points, start):
-                ways, width = posed, 0
-        if width > 3 and (voted := _vote(job, points, start, start_kinds(init) or ())):
+            handed = points[0].shape[1] == points[1].shape[1] <= 3
+            ways = _as_scans(job, exact, scanned, handed, start) or ways
+        if len(scanned) < 2:
+            voted = _vote(job, points, start, start_kinds(init) or ())
             ways = [partial(finish, points, each) for each in voted]
 
     def counted(way: Finish, job: Job) -> Outcome:
@@ -87,13 +92,8 @@ def _costs_for_matching(job: Job) -> tuple[tuple[Space, Space], list[Tensor] | N
         x = space.points.detach()
         rank = 2 * COST_RANK if x.shape[1] > WIDE and len(x) > DENSE_POINTS else None
         spaces.append(replace(space, metric=point_metric(x, "sqeuclidean"), cost_rank=rank))
-        points.append(scans.flattened(job.on_support(side, x)))
+        points.append(job.on_support(side, x))
     return (spaces[0], spaces[1]), points
-
-
-def _comparable(x: Tensor, y: Tensor) -> bool:
-    """Whether two clouds can be in the same units: different modalities are not."""
-    return x.shape[1] == y.shape[1] or max(x.shape[1], y.shape[1]) <= scans.MOST_AXES
 
 
 def _best(start: Start | Matrix, count: int) -> Start | Matrix:
@@ -104,28 +104,36 @@ def _host(values: Tensor) -> NDArray:
     return values.cpu().double().numpy()
 
 
-def _as_scans(job: Job, problem: Problem, points: list[Tensor], start: Start) -> list[Finish]:
+def _as_scans(
+    job: Job, problem: Problem, points: list[NDArray], handed: bool, start: Start
+) -> list[Finish]:
     """One way to finish for each pose in which the clouds coincide."""
-    width, rules = max(side.shape[1] for side in points), problem.rules
-    padded = (torch.nn.functional.pad(side, (0, width - side.shape[1])) for side in points)
-    sides = list(map(Scan, map(_host, padded), (start.hierarchy.x, start.hierarchy.y)))
+    rules, ratio = problem.rules, len(points[1]) / len(points[0])
     shares = [1.0 if rule.exact or rule.price else 1 / rule.cap for rule in rules]
     flip = shares[1] > shares[0]  # move the side of which more is matched
-    x, y = sides[::-1] if flip else sides
-    anchors = [ends.cpu().numpy() for ends in job.anchors()][:: -1 if flip else 1]
-    plans = start.plans.mT if flip else start.plans
+    # Of a free side, guess that it is about as dense as the other.
+    shares = [share or min(guess, 0.7) for share, guess in zip(shares, (ratio, 1 / ratio))]
+    sides = list(map(Scan, points, (start.hierarchy.x, start.hierarchy.y)))
+    anchors, order = [ends.cpu().numpy() for ends in job.anchors()], -1 if flip else 1
+    x, y = sides[::order]
+    task = Task(x, y, shares[::order], not job.terms.partial, handed, anchors[::order])
+    sure = 1.0 if shares[0] == 1 else 0.9 * shares[0]
+    rng = np.random.default_rng(job.rng.initial_seed())
     with one_thread():
-        found = scans.poses(x, y, plans, max(shares), not job.terms.partial, anchors)
+        found = scans.poses(task, start.plans.mT if flip else start.plans, rng)
     job.record("init", "rigid poses")
 
-    def finish(pose: Transform, job: Job) -> Outcome:
-        u, v = (torch.from_numpy(t).to(points[0]) for t in (pose(x.points), y.points))
-        u, v = (v, u) if flip else (u, v)
-        run, closest = transport(u, v, problem.weights, rules, float(pose.residual), job.rng)
+    def finish(pose: NDArray, residual: float, job: Job) -> Outcome:
+        placed = scans.apply(pose, x.points), y.points
+        u, v = (torch.from_numpy(side).to(problem.x.weights) for side in placed[::order])
+        run, closest = transport(u, v, problem.weights, rules, residual, job.rng)
         job.record("refine", "rigid, linear transport", run)
-        return job.outcome(problem, run.state)._replace(closest=closest)
+        gaps = (u - v[closest]).square().sum(1)
+        pairs = Sparse.one_per_row(closest, problem.x.weights, len(v))
+        pairs = pairs.where(gaps <= gaps.kthvalue(max(round(sure * len(u)), 1)).values)
+        return job.outcome(problem, run.state)._replace(closest=closest, pairs=pairs)
 
-    return [partial(finish, pose) for pose in found]
+    return [partial(finish, *each) for each in found]
 
 
 def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) -> list[Start]:
@@ -134,7 +142,7 @@ def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) 
     level = replace(level, x=level.x.densified(), y=level.y.densified())
     own = hierarchy.lower(start.plans[:4], level)
     if float(level.loss(Dense(own[0]))) < TIGHT / 2 * level.spread:
-        return []
+        return [start._replace(plans=start.plans[:2])]
     with small_steps():
         sides = [
             (_host(cells.members(BALLOT_CELLS).to(x.dtype).T @ x), _host(weights))
@@ -147,7 +155,7 @@ def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) 
             proposals.append(small.to_points(SCREEN.run(small, kinds, job.rng).plans).values)
         plans = torch.cat(proposals)
         losses = geometries.ballot(views, plans)
-    kept = distinct(level, plans, losses, keep=3, margin=1.03, cosine=0.3)
+    kept = distinct(level, plans, losses, keep=3, margin=1.02, cosine=0.3)
     job.record("init", "vote of distances, ranks and geodesics")
     return [Start(hierarchy, plan[None].clone()) for plan in kept]
 
@@ -161,33 +169,42 @@ def _by_distances(
     start: Start | Matrix,
     job: Job,
 ) -> Outcome:
-    plan = job.descend(problem, solver, start).state
-    return _refined(exact, noisy, plan, job) if fine else job.outcome(problem, plan)
+    """`noisy` holds the coordinates of clouds in many dimensions."""
+    (n, m), plan = problem.shape, job.descend(problem, solver, start).state
+    if not fine:
+        return job.outcome(problem, plan)
+    if noisy is None or not isinstance(start, Start):
+        return _refined(exact, plan, job)
+    if max(n, m) <= DENSE_POINTS:
+        outcome = _refined(exact, plan, job)
+        if job.stages[-1].history[-1] < TIGHT * problem.spread:
+            return outcome
+        plans = [start.hierarchy.to_points(start.plans[:1]).values[0]]
+        # Relaxed marginals bend to even out distances, which is no start for ranks.
+        plans += [plan.dense()] * problem.balanced
+        return _between_modalities(problem, noisy, torch.stack(plans), job)
+    if n == m or not problem.balanced or not _is_diffuse(noisy[1]):
+        return _refined(exact, plan, job)
+    run, closest = scatter(problem.linearize(plan)[0], *exact.weights, job.rng)
+    job.record("refine", "monotone plans", run)
+    return job.outcome(exact, run.state)._replace(closest=closest)
 
 
-def _refined(problem: Problem, noisy: list[Tensor] | None, plan: Matrix, job: Job) -> Outcome:
-    """`noisy` holds the coordinates of clouds whose cells did not fit closely."""
-    (n, m), plan = problem.shape, plan.to(wide(job.device))
-    small = max(n, m) <= DENSE_POINTS
-    if noisy is not None and not small and n != m and problem.balanced and _is_sparse(noisy[1]):
-        run, closest = scatter(problem.linearize(plan)[0], *problem.weights, job.rng)
-        job.record("refine", "monotone plans", run)
-        return job.outcome(problem, run.state)._replace(closest=closest)
-    run = refine(problem, plan, False, job.rng)
+def _refined(problem: Problem, plan: Matrix, job: Job) -> Outcome:
+    """Neighbouring points differ in the last digits of float32, so this works in wide."""
+    run = refine(problem, plan.to(wide(job.device)), False, job.rng)
     job.record("refine", "linear transport", run)
-    if noisy is None or not small or run.loss < TIGHT * problem.spread:
-        return job.outcome(problem, run.state)
-    return _between_modalities(problem.scaled(job.dtype), noisy, plan.to(job.dtype), job)
+    return job.outcome(problem, run.state)
 
 
-def _is_sparse(x: Tensor) -> bool:
-    squares = x.square().sum(1)
-    probes = x[squares.argsort()[len(x) // 64 :: len(x) // 32 + 1]]
-    gaps = torch.cdist(probes, x).topk(2, largest=False).values[:, 1]
-    return bool(gaps.median() > SPARSE * squares.mean().sqrt())
+def _is_diffuse(x: Tensor) -> bool:
+    x = (x - x.mean(0)).float()
+    probes = x[x.square().sum(1).argsort()[len(x) // 64 :: len(x) // 32 + 1]]
+    gaps = torch.cdist(probes, x).topk(min(65, len(x)), largest=False).values.median(0).values
+    return len(x) > 64 and bool(gaps[1] > DIFFUSE * gaps[-1])
 
 
-def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, job: Job) -> Outcome:
+def _between_modalities(problem: Problem, points: list[Tensor], plans: Tensor, job: Job) -> Outcome:
     """A soft plan on ranks: where partners are this uncertain, averaging them is the best guess."""
     sides = list(zip(map(_host, points), map(_host, problem.weights)))
     with one_thread():
@@ -204,8 +221,8 @@ def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, jo
             for m in (view.x, view.y)
         )
         view = replace(view, x=x, y=y)
-    steps = anneal(view, plan, steady(SOFT * view.spread), 50, 1e-4)
-    run = iterate(steps, 100, 1e-4, view.spread)
+    steps = anneal(view, Dense(plans), steady(geometries.SOFT * view.spread), 30, 1e-3)
+    run = iterate(steps, 100, 3e-4, view.spread)
     job.record("refine", "entropic, on ranks", run)
-    soft = Dense(run.state.dense())
+    soft = Dense(run.state.dense()[run.loss.argmin()])
     return job.outcome(view, make_feasible(soft, *view.marginals(soft)))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import replace
-from functools import partial, reduce
-from math import exp, isfinite
+from functools import reduce
+from math import exp
 from numbers import Integral
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,13 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import factorize
 from .._iterate import Run
 from ..adapters.arrays import as_tensor, refuse
 from ..hierarchy import Hierarchy
-from ..marginals import BALANCED, FREE
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
-from ..measure import Measure
 from ..ot._exact import marginal_error
 from ..problem import Problem
 from ..results.coupling import Coupling
@@ -31,10 +27,7 @@ from ..solvers.base import Solver
 from ..solvers.search import Search, Start
 from ..solvers.starts import STARTS
 from ..space import Space
-from .terms import NO_TERMS, Terms, with_linear_cost
-
-LEAST_ALPHA = 1e-12  # structure keeps this much weight, which only breaks ties
-MOST_PROFILES = 32  # anchors whose distances serve as features
+from .terms import NO_TERMS, Terms
 
 
 class Outcome(NamedTuple):
@@ -44,6 +37,7 @@ class Outcome(NamedTuple):
     indices: Tensor | None = None
     confidence: Tensor | None = None
     closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
+    pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
     others: tuple[Callable[[Job], Outcome], ...] = ()  # solutions about as good, on demand
     solutions: int = 1  # how many there are, this one included
@@ -117,7 +111,7 @@ class Job:
         self.stages.append(Stage(name, method, now - self._clock[0], *progress))
         self._clock[0] = now
 
-    def _selector(self, side: int, dtype: torch.dtype) -> Sparse | None:
+    def selector(self, side: int, dtype: torch.dtype) -> Sparse | None:
         support = self.supports[side]
         if support is None:
             return None
@@ -128,63 +122,6 @@ class Job:
     def on_support(self, side: int, rows: Tensor) -> Tensor:
         support, rows = self.supports[side], rows.to(self.device, wide(self.device))
         return rows if support is None else rows[support]
-
-    def structure(self, spaces: tuple[Space, Space] | None = None) -> Problem:
-        """Without features; in the user's units and in wide precision."""
-        measures = []
-        for side, space in enumerate(spaces or self.spaces):
-            dtype = wide(self.device)
-            cost, weights = space.cost.to(dtype, self.device), self.weights[side]
-            if (keep := self._selector(side, dtype)) is not None:
-                cost = keep @ cost @ keep.T
-            measures.append(Measure(cost, weights, space.metric.cols is None))
-        return Problem(measures[0], measures[1], rules=self.terms.rules)
-
-    def _features(self) -> list[Tensor]:
-        assert self.terms.features is not None
-        points = torch.from_numpy(self.terms.features.exact_points())
-        sides = points.split(list(map(len, self.spaces)))
-        return [self.on_support(side, rows) for side, rows in enumerate(sides)]
-
-    def problem(self, structure: Problem | None = None) -> Problem:
-        """The user's own, for a plan scaled to a mass of 1."""
-        problem, terms = structure or self.structure(), self.terms
-        if terms.features is None:
-            return problem
-        factor, dtype = max(terms.alpha, LEAST_ALPHA) ** 0.5, wide(self.device)
-        problem = replace(
-            problem, x=problem.x.scaled(factor, dtype), y=problem.y.scaled(factor, dtype)
-        )
-        f, g = self._features()
-        return with_linear_cost(problem, f, g, (1 - terms.alpha) / terms.mass)
-
-    def prepare(self, spaces: tuple[Space, Space] | None = None) -> Problem:
-        """The structure, recorded as a stage."""
-        problem = self.structure(spaces)
-        for name, measure in (("source", problem.x), ("target", problem.y)):
-            if not isfinite(measure.mean_square):
-                raise ValueError(f"{name} has costs too large to square; change its units")
-        self.record("costs", "; ".join(dict.fromkeys(map(_describe, spaces or self.spaces))))
-        return problem
-
-    def guided(self, spaces: tuple[Space, Space], same_units: bool) -> Problem:
-        """What `match` solves: every term at unit size, and distances to anchors as features."""
-        problem, terms = self.prepare(spaces), self.terms
-        problem = replace(problem, rules=(FREE, FREE) if same_units else BALANCED)
-        problem = replace(problem.rescaled(wide(self.device)), rules=terms.rules)
-        spread, like = problem.spread, problem.x.weights
-        if terms.features is not None:
-            f, g = (side.to(like) for side in self._features())
-            odds = (1 - terms.alpha) / max(terms.alpha, 1e-3)
-            problem = with_linear_cost(problem, f, g, odds * spread, relative=True)
-        if len(terms.anchors[0]):
-            profiles = []
-            for measure, ends in zip((problem.x, problem.y), self.anchors()):
-                ends = ends[:: len(ends) // MOST_PROFILES + 1]
-                picked = Sparse.one_per_row(ends, like.new_ones(len(ends)), len(measure))
-                profiles.append((picked @ measure.cost).dense().mT / len(ends) ** 0.5)
-            problem = with_linear_cost(problem, profiles[0], profiles[1], 1.0)
-        return problem
 
     def anchors(self) -> list[Tensor]:
         """Among the points that have weight."""
@@ -227,20 +164,6 @@ class Job:
             mass = exp(-min(objective / (2 * problem.rules[0].price), 30))
         return Outcome(plan, problem.marginals(plan), mass=mass)
 
-    def loss(self, plan: Matrix, reduced: Job | None = None) -> float:
-        """Of a plan of mass 1. Where a job on `reduced` spaces holds the costs, it is asked."""
-        if reduced is None or reduced.spaces == self.spaces or self.terms.features is not None:
-            return float(self.problem().loss(plan.to(wide(self.device))))
-        assert isinstance(plan, Sparse)
-        full = self.expand(plan)
-        assert isinstance(full, Sparse)
-        rows, cols = (
-            space.pooling.to(self.device)[k]
-            for space, k in zip(self.spaces, (full.rows, full.cols))
-        )
-        shape = len(reduced.spaces[0]), len(reduced.spaces[1])
-        return reduced.loss(reduced.restrict(Sparse.of(rows, cols, full.values, shape)))
-
     def _given_plan(self, init: Any) -> Matrix:
         init = init.coupling if isinstance(init, Solution) else init
         if isinstance(init, Coupling):
@@ -260,18 +183,20 @@ class Job:
     def restrict(self, plan: Matrix) -> Matrix:
         """From the user's numbering to the points that have weight."""
         for side in range(2):
-            if (keep := self._selector(side, plan.dtype)) is not None:
+            if (keep := self.selector(side, plan.dtype)) is not None:
                 plan = (keep @ plan.T).T if side else keep @ plan
         return plan
 
     def expand(self, plan: Matrix) -> Matrix:
         """Back in the user's numbering."""
         for side in range(2):
-            if (keep := self._selector(side, plan.dtype)) is not None:
+            if (keep := self.selector(side, plan.dtype)) is not None:
                 plan = (keep.T @ plan.T).T if side else keep.T @ plan
         return plan
 
-    def report(self, outcome: Outcome) -> tuple[Coupling, Callable[[], float], float, tuple]:
+    def report(
+        self, outcome: Outcome, plan_loss: Callable[[], float]
+    ) -> tuple[Coupling, Callable[[], float], float, tuple]:
         """The fields of a Solution."""
         plan, mass = outcome.plan, outcome.mass or self.terms.mass
         if not (error := marginal_error(plan, *outcome.marginals)) < 1e-3:
@@ -279,7 +204,7 @@ class Job:
 
         def loss() -> float:
             with self.running():
-                return mass**2 * (outcome.loss or partial(self.loss, plan))()
+                return mass**2 * plan_loss()
 
         whole = self.expand(plan)
         if mass != 1:  # a low-rank plan's factors must all keep summing to the same mass
@@ -297,19 +222,6 @@ def checked(solver: Any) -> Solver:
     if not isinstance(solver, Solver):
         raise ValueError(f"solver must be LowRank(), Entropic() or FrankWolfe(), not {solver!r}")
     return solver
-
-
-def compressed(space: Space) -> Space:
-    """Refining to points takes cubic time on a large cost unless it is factored."""
-    if len(space) <= factorize.DENSE_POINTS or isinstance(space.cost, Factored):
-        return space
-    return replace(space, cost_rank=factorize.COST_RANK)
-
-
-def _describe(space: Space) -> str:
-    form = type(space.cost).__name__.lower()
-    error = f", error {space.cost_error:.1%}" if space.cost_error else ""
-    return f"{space.metric.name} ({form}{error})"
 
 
 def start_kinds(init: Any) -> tuple[str, ...] | None:

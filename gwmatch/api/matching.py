@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..marginals import BALANCED, Rule
 from ..matrices import Sparse, wide
+from ..results.coupling import Coupling
 from ..results.matching import Matching
 from ..solvers.base import Solver
 from ..solvers.refine import point_map, sparsify
@@ -20,6 +21,7 @@ from ..space import Space
 from . import clouds
 from .inputs import EdgeOptions, as_spaces
 from .job import Job, Outcome
+from .problems import plan_loss
 from .terms import NO_TERMS, read_terms
 
 LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
@@ -105,10 +107,13 @@ def _evenly_weighted(space: Space) -> bool:
 
 
 def _matched(rule: Rule, marginal: Tensor, weights: Tensor) -> Tensor:
-    """Which points have enough of the mass that a matched point has."""
+    """The fullest points, up to the share that a cap asks for; else all but the nearly empty."""
     density = marginal / weights
     if rule.cap < inf:
-        return density > min(rule.cap, float(density.max())) / 2
+        order = density.argsort(descending=True, stable=True)
+        within = weights[order].cumsum(0) - weights[order] / 2 <= 1 / rule.cap
+        within[0] = True
+        return torch.empty_like(within).index_copy_(0, order, within)
     return density > LEFT_OUT * (marginal @ density)
 
 
@@ -138,7 +143,7 @@ def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
             a, b = job.weights
             least = TRACE * torch.minimum(plan.by_row(a), plan.by_col(b))
             outcome = outcome._replace(plan=plan.where(plan.values > least))
-    fields = job.report(outcome)
+    fields = job.report(outcome, outcome.loss or partial(plan_loss, job, outcome.plan))
 
     def later(other: Callable[[Job], Outcome]) -> Matching:
         branch = job.branch([stage for stage in fields[-1] if stage.name in ("costs", "init")])
@@ -147,7 +152,8 @@ def _matching(job: Job, outcome: Outcome, one_to_one: bool) -> Matching:
 
     per_point = fields[0].export(indices), fields[0].export(confidence.to(job.result_dtype))
     others = tuple(partial(later, other) for other in outcome.others)
-    return Matching(*fields, *job.spaces, *per_point, others)
+    pairs = None if outcome.pairs is None else Coupling(job.expand(outcome.pairs))
+    return Matching(*fields, *job.spaces, *per_point, others, pairs)
 
 
 def _in_user_numbering(job: Job, outcome: Outcome, indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,8 @@ from ..solvers.refine import refine
 from ..solvers.search import thorough
 from ..space import Space
 from .inputs import PLAIN_EDGES, EdgeOptions, as_spaces
-from .job import Job, compressed
+from .job import Job
+from .problems import as_given, compressed, prepare, structure
 from .terms import read_terms
 
 OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
@@ -49,7 +50,7 @@ def solve(
     terms = read_terms(x, y, features, alpha, None, mass, relax, unbalanced)
     job = Job(x, y, seed, device, dtype, terms)
     with job.running():
-        problem = job.problem(job.prepare())
+        problem = as_given(job, prepare(job))
         rescaled = problem.rescaled(job.dtype)
         run = job.solve(rescaled, _default(problem) if solver is None else solver, init)
         outcome = job.outcome(rescaled, run.state)
@@ -57,7 +58,7 @@ def solve(
             loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
         else:
             loss = float(problem.loss(run.state.to(wide(job.device))))
-        return Solution(*job.report(outcome._replace(loss=lambda: loss)))
+        return Solution(*job.report(outcome, lambda: loss))
 
 
 def _default(problem: Problem) -> Solver:
@@ -90,13 +91,13 @@ def distance(
     )
     job = Job(*spaces, seed, device, dtype)
     with job.running():
-        problem = job.structure()
+        problem = structure(job)
         if (len(problem.x), problem.x.mean_square) > (len(problem.y), problem.y.mean_square):
             job = Job(spaces[1], spaces[0], seed, device, dtype)  # one value for both orders
         plan = _best_plan(job, solver).to(wide(job.device))
     wants_grad = torch.is_grad_enabled() and any(space.differentiable for space in spaces)
     with job.running(), torch.set_grad_enabled(wants_grad):
-        problem = job.problem()
+        problem = as_given(job)
         if wants_grad:
             _require_gradient(job.spaces)
         loss = problem.loss(plan, normalize)
@@ -107,8 +108,8 @@ def distance(
 
 def _best_plan(job: Job, solver: Solver | None) -> Matrix:
     if solver is not None:
-        return job.solve(job.prepare().rescaled(job.dtype), solver, None).state
-    problem = job.prepare((compressed(job.spaces[0]), compressed(job.spaces[1])))
+        return job.solve(prepare(job).rescaled(job.dtype), solver, None).state
+    problem = prepare(job, (compressed(job.spaces[0]), compressed(job.spaces[1])))
     solver = _default(problem)
     if isinstance(solver, FrankWolfe):
         return job.solve(problem.rescaled(wide(job.device)), solver, None).state

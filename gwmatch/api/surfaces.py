@@ -20,6 +20,7 @@ from ..surfaces.bending import Fit, Side
 from ..surfaces.levels import Levels
 from ..surfaces.pair import ASTRAY, PATCHES, Candidate, Pair
 from .job import Job, Outcome, checked, start_kinds
+from .problems import guided, plan_loss
 from .terms import size_ratio
 
 # A quick search, and a wider one for when that finds nothing convincing.
@@ -80,7 +81,7 @@ def _lay_out(job: Job, outer: list[Levels], reduce: bool, solver: Solver) -> tup
             x, y = (r if r.exact else Rule(0.0, STRETCH / s) for r, s in zip(terms.rules, shares))
             terms = terms._replace(rules=(x, y))
     inner = job.on(spaces, terms)
-    problem = inner.guided(inner.spaces, terms.partial).scaled(job.dtype)
+    problem = guided(inner, inner.spaces, terms.partial).scaled(job.dtype)
     hierarchy = Hierarchy.of(problem, max(solver.plan_search(problem)[1], PATCHES))
     sides = list(map(Side, (level.surface.coarse[0] for level in levels), scales, shares))
     anchors = [side.surface.cell[ends] for side, ends in zip(outer, job.terms.anchors)]
@@ -119,6 +120,6 @@ def _finish(
     plan = vertices.plan(outer, placed, reverse=rules[1].exact and not rules[0].exact)
     entries = job.restrict(plan.to(job.weights[0].dtype, job.device))
     job.record("refine", "bending, mirrored" if candidate.mirrored else "bending", run)
-    loss = partial(job.loss, entries, inner)
+    loss = partial(plan_loss, job, entries, inner)
     found, confidence = (torch.from_numpy(t).to(job.device) for t in (indices, sure))
     return Outcome(entries, entries.marginals(), loss, found, confidence)

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ..adapters.features import Features, as_anchors, as_features
 from ..marginals import BALANCED, EXACT, FREE, Rule, Rules
-from ..problem import Problem
 from ..solvers.base import require_positive
 from ..space import Space
 
@@ -50,24 +46,6 @@ class Terms(NamedTuple):
 
 
 NO_TERMS = Terms()
-
-
-def with_linear_cost(
-    problem: Problem, f: Tensor, g: Tensor, weight: float, relative: bool = False
-) -> Problem:
-    """Add `weight * |f_i - g_j|^2`; if `relative`, over the mean of those squares."""
-    (a, b), sides = problem.weights, []
-    centre = (a @ f + b @ g) / 2
-    f, g = f - centre, g - centre
-    if relative:
-        mean = a @ f.square().sum(1) + b @ g.square().sum(1) - 2 * (a @ f) @ (b @ g)
-        weight = weight / float(mean) if mean > 0 else 0.0
-    (f, ff), (g, gg) = ((t * weight**0.5, weight * t.square().sum(1, keepdim=True)) for t in (f, g))
-    factors = [ff, torch.ones_like(ff), f], [torch.ones_like(gg), gg, -2 * g]
-    for measure, columns in zip((problem.x, problem.y), factors):
-        held = [] if measure.features is None else [measure.features]
-        sides.append(replace(measure, features=torch.cat(held + columns, 1)))
-    return replace(problem, x=sides[0], y=sides[1])
 
 
 def read_terms(

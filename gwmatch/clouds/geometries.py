@@ -23,7 +23,8 @@ from ..solvers.anneal import anneal, steady
 
 NEAR = 0.02  # the share of the mass within which all neighbours count as about equally close
 NEIGHBOURHOOD = 0.05  # the share of the points that a geodesic can reach in one step
-BALLOT_EPSILON = 0.03
+SOFT = 0.1  # epsilon between modalities, as a share of the spread
+VOTES = 1.0, 2.0, 0.5  # of distances, ranks and geodesics; one short cut can reverse the last
 
 
 def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
@@ -69,7 +70,8 @@ def viewed(problem: Problem, costs: list[NDArray]) -> Problem:
 def ballot(views: list[Problem], plans: Tensor) -> Tensor:
     """Each plan's loss, summed over the views after it has settled a little in each."""
     total = plans.new_zeros(len(plans))
-    for view in views:
-        schedule = steady(BALLOT_EPSILON * view.spread)
-        total += next(islice(anneal(view, Dense(plans), schedule, 8), 2, None)).loss / view.spread
+    for view, votes in zip(views, VOTES):
+        schedule = steady(SOFT * view.spread)
+        settled = next(islice(anneal(view, Dense(plans), schedule, 6), 3, None))
+        total += votes / view.spread * settled.loss
     return total

@@ -1,4 +1,4 @@
-"""Rigid and similarity transforms: fitted to a plan, and polished by closest points."""
+"""Rigid and similarity transforms, fitted to a plan."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
-
-MOMENTUM = 0.8  # closest points slide slowly along a surface without it
 
 
 class Transform(NamedTuple):
-    """`x -> scale * rotation @ x + translation`. Inside the package, each part may be a batch."""
+    """`x -> scale * rotation @ x + translation`."""
 
     rotation: Any  # (target's dimensions, source's)
     scale: Any
@@ -21,14 +18,10 @@ class Transform(NamedTuple):
     residual: Any  # the root mean square distance between partners, in the target's units
 
     def __call__(self, points: Any) -> Any:
-        linear = np.swapaxes(self.rotation, -1, -2) * np.asarray(self.scale)[..., None, None]
-        shift = self.translation if linear.ndim == 2 else self.translation[:, None]
+        linear = self.scale * self.rotation.T
         if isinstance(points, torch.Tensor):
-            return points @ points.new_tensor(linear) + points.new_tensor(shift)
-        return np.asarray(points) @ linear + shift
-
-    def take(self, index: Any) -> Transform:
-        return Transform(*(part[index] for part in self))
+            return points @ points.new_tensor(linear) + points.new_tensor(self.translation)
+        return np.asarray(points) @ linear + self.translation
 
 
 def fit(
@@ -53,27 +46,3 @@ def fit(
     misses = (weights * (factor[..., None, None] * turned - y) ** 2).sum((-2, -1))
     shift = mean_y - factor[..., None, None] * mean_x @ np.swapaxes(u @ vh, -1, -2)
     return Transform(u @ vh, factor, shift[..., 0, :], np.sqrt(misses + spread))
-
-
-def closest_points(
-    poses: Transform, x: NDArray, tree: KDTree, share: float, scale: bool, steps: int
-) -> Transform:
-    """Fit a batch of poses again and again to the closest `share` of their nearest neighbours."""
-    moved, kept = poses(x), max(round(share * len(x)), 1)
-    ahead, best = moved.copy(), Transform(*map(np.array, poses))
-    best.residual[:] = np.inf
-    active, idle = np.arange(len(moved)), np.zeros(len(moved), np.int64)
-    for _ in range(steps):
-        gaps, partners = tree.query(ahead[active], eps=0.2)
-        near = gaps <= np.partition(gaps, kept - 1)[:, kept - 1, None]
-        poses = fit(x, tree.data[partners], near * 1.0, 0.0, scale, reflect=True)
-        idle[active] = (idle[active] + 1) * (poses.residual >= 0.998 * best.residual[active])
-        better = poses.residual < best.residual[active]
-        for old, new in zip(best, poses):
-            old[active[better]] = new[better]
-        now = poses(x)
-        ahead[active] = now + MOMENTUM * better[:, None, None] * (now - moved[active])
-        moved[active], active = now, np.flatnonzero(idle < 3)
-        if not len(active):
-            break
-    return best

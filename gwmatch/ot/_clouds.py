@@ -8,7 +8,16 @@ from torch import Generator, Tensor
 from .._iterate import Run
 from ..marginals import BALANCED, Rule, Rules
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
-from ._candidates import candidates, embed, nearest, neighbours, orders, polish, squared_gaps
+from ._candidates import (
+    SEARCH_AXES,
+    candidates,
+    embed,
+    nearest,
+    neighbours,
+    orders,
+    polish,
+    squared_gaps,
+)
 from ._exact import exact, make_feasible, monotone, soften
 from ._sinkhorn import sinkhorn
 
@@ -32,7 +41,7 @@ def transport(
     closest = near[:, 0]
     certain = (second - first > CLEAR * epsilon) & (closest.bincount()[closest] == 1)
     certain &= a == b[closest]
-    if all(rule.exact for rule in rules) and certain.sum() > 0.9 * len(x):
+    if all(rule.exact for rule in rules) and certain.sum() > len(x) / 2:
         plan = Sparse.one_per_row(closest, a, len(y)).where(certain)
         rows, cols = (~certain).nonzero()[:, 0], (plan.marginals()[1] == 0).nonzero()[:, 0]
         if len(rows):
@@ -46,7 +55,7 @@ def transport(
 
 
 def _run(plan: Sparse, x: Tensor, y: Tensor) -> Run[Matrix]:
-    price = plan.values @ squared_gaps(x, y, plan).values
+    price = plan.values @ squared_gaps(x, y, plan).values.to(plan.dtype)
     return Run(plan, price, "converged", [float(price)])
 
 
@@ -101,7 +110,7 @@ def settle(
 def _trades(plan: Sparse, x: Tensor, y: Tensor, epsilon: float) -> Sparse:
     """The odds that entropic transport gives to neighbouring entries trading partners."""
     u, v = x[plan.rows], y[plan.cols]
-    near = neighbours(u[:, :8], u[:, :8], 7)
+    near = neighbours(u[:, :SEARCH_AXES], u[:, :SEARCH_AXES], 7)
     near = merge([near, near.T])
     near = near.where(near.rows != near.cols)
     extra = squared_gaps(u, v, near)
@@ -116,7 +125,10 @@ def scatter(cost: Matrix, a: Tensor, b: Tensor, rng: Generator) -> tuple[Run[Mat
     In many dimensions the nearest neighbour is hardly nearer than others, and not worth finding.
     """
     assert isinstance(cost, Factored)
-    x, y = (side[:, :8].contiguous() for side in embed(cost, a, b))
+    x, y = (
+        side[:, :SEARCH_AXES].contiguous()
+        for side in embed(cost, a.to(cost.dtype), b.to(cost.dtype))
+    )
     plan = merge([monotone(a, b, *orders(x, a, y, b, rng)) for _ in range(SCATTERS)])
     gains = squared_gaps(x, y, plan) * -1.0
     return _run(plan * (1 / SCATTERS), x, y), gains.row_argmax()

@@ -77,7 +77,8 @@ class Groups(NamedTuple):
         overlap = self.overlap_q + self.overlap_r
         diagonal = overlap.sum(1, keepdim=True) + excess.abs() / reach + 1e-7 * self.g
         hessian = torch.diag_embed(diagonal[:, 0]).sub_(overlap)
-        return torch.linalg.solve_ex(hessian, excess.mT)[0].mT
+        # Not LU, whose batched form in MKL can fail on several threads.
+        return torch.cholesky_solve(excess.mT, torch.linalg.cholesky_ex(hessian)[0]).mT
 
 
 def start(objective: Objective, mu: Tensor, nu: Tensor, g: Tensor) -> Logits:

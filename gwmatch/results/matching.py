@@ -28,6 +28,7 @@ class Matching(Solution):
     indices: Any  # for each source point, its target's position; -1 if unmatched
     confidence: Any  # for each source point, in [0, 1]: low where other targets fit as well
     _others: tuple[Callable[[], Matching], ...] = ()
+    _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
 
     def __repr__(self) -> str:
         matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
@@ -100,7 +101,7 @@ class Matching(Solution):
     def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
         """The rigid motion that best takes the source's coordinates to their partners'."""
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
-        return transfer.fitted(self.coupling, x, y, scale, reflect)
+        return transfer.fitted(self._closest or self.coupling, x, y, scale, reflect)
 
     def annotate(self, data: Any, labels: str | None = None, *, key: str = "gw") -> None:
         """Write the result into the source's AnnData, and the target's `obs[labels]` with it."""

@@ -44,14 +44,22 @@ def anneal(
 ) -> Iterator[Step[Matrix]]:
     """`restrict` chooses the entries of a plan's gradient on which the next plan may lie."""
     (a, b), potential, settled, epsilon = problem.weights, None, False, 0.0
+    before, swings = a.new_tensor(inf), False
     for step in count():
         gradient, loss = problem.linearize(plan)
-        yield Step(plan, loss + problem.penalty(plan), 0.0 if settled else inf)
+        objective = loss + problem.penalty(plan)
+        yield Step(plan, objective, 0.0 if settled else inf)
         cost, hotter, (epsilon, settled) = restrict(gradient, plan), epsilon, schedule(step, loss)
         # After a sudden fall in epsilon, the old potential's noise can outweigh what it knows.
         if potential is not None and hotter > 1.5 * epsilon and problem.balanced:
             starts = potential, potential * (epsilon / hotter)
             potential = max(starts, key=lambda start: float(dual_value(cost, a, b, start)))
+        last = plan
         plan, potential = sinkhorn(
             cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol, rules=problem.rules
         )
+        # Marginals that are free to move can swing back and forth for ever; half steps settle.
+        swings = swings or (step > 2 and settled and bool((objective > before).any()))
+        if swings and not problem.balanced:
+            plan = (plan + last) * 0.5
+        before = objective

@@ -77,17 +77,15 @@ class LowRank(Solver):
             sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
             logits = _lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
-            steps = _lowrank.descend(coarse_x, coarse_y, coarse, logits, SLOW_COOLING, BALANCE)
-            # Groups can be hard and yet no better than the product plan; those must go on.
-            flat = problem.squares - 2 * hierarchy.x.finest.mean * hierarchy.y.finest.mean
-            if (linear := hierarchy.finest.linear) is not None:
-                flat += float(
-                    hierarchy.x.finest.weights @ linear.matvec(hierarchy.y.finest.weights)
-                )
-            useful = flat - 0.1 * hierarchy.finest.spread
-            for step in islice(steps, COARSE_STEPS):
-                best = step.loss.argmin()[None]
-                if step.state.groups.softness[best] < HANDOVER and step.loss[best] < useful:
+            useful = _product_loss(hierarchy) - 0.1 * hierarchy.finest.spread
+            for softer in (1, 16):  # groups can be hard, and yet no better than the product plan
+                first = Logits(*(part / softer for part in logits))
+                steps = _lowrank.descend(coarse_x, coarse_y, coarse, first, SLOW_COOLING, BALANCE)
+                for step in islice(steps, COARSE_STEPS):
+                    best = step.loss.argmin()[None]
+                    if step.state.groups.softness[best] < HANDOVER and step.loss[best] < useful:
+                        break
+                if step.loss[best] < useful or step.state.groups.softness[best] > HANDOVER:
                     break
             logits = _to_points(step.state.logits.take(best), hierarchy)
             steps = _lowrank.descend(
@@ -104,18 +102,27 @@ class LowRank(Solver):
 
     def _relaxed(self, hierarchy: Hierarchy, plans: Tensor, rank: int) -> Run[Matrix]:
         q, r = (factor[0].to(plans) for factor in _groups(hierarchy, plans, rank))
-        used, spread = q.sum(0) > 1e-6, hierarchy.problem.spread
+        used, spread = q.sum(0) > 1e-6, hierarchy.finest.spread
         q, r = q[:, used] / q[:, used].sum(), r[:, used] / q[:, used].sum()
         sides, core = (hierarchy.x, hierarchy.y), torch.diag(1 / q.sum(0))
         q, r = (cells.spread(factor, cells.finest.weights) for cells, factor in zip(sides, (q, r)))
+        prices: list[Tensor | None] = [None, None]
         schedule = cooling(RELAXED_HOT * spread, RELAXED_COLD * spread, 8)
-        steps = alternate(hierarchy.finest, Factored(q, r, core), schedule)
+        steps = alternate(hierarchy.finest, Factored(q, r, core), schedule, prices)
         plan = iterate(steps, COARSE_STEPS, self.tol, spread).state
         q, r = (cells.members(cells.count) @ f for cells, f in zip(sides, (plan.left, plan.right)))
         schedule = steady(RELAXED_COLD * spread)
-        steps = alternate(hierarchy.problem, Factored(q, r, core), schedule)
+        steps = alternate(hierarchy.problem, Factored(q, r, core), schedule, prices)
         run = iterate(steps, self.max_iter, self.tol, spread)
         return Run(run.state, run.loss, run.status, run.history)
+
+
+def _product_loss(hierarchy: Hierarchy) -> float:
+    cells = hierarchy.finest
+    loss = hierarchy.problem.squares - 2 * cells.x.mean * cells.y.mean
+    if cells.linear is not None:
+        loss += float(cells.x.weights @ cells.linear.matvec(cells.y.weights))
+    return loss
 
 
 def _objective(

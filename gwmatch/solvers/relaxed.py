@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from itertools import count
 from math import inf
 
-import torch
 from torch import Tensor
 
 from .._iterate import Step
@@ -21,13 +20,21 @@ from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
 from .anneal import Schedule
 
-SWEEPS = 20
+SWEEPS = 100
+STRIDES = 1.0, 0.5, 0.25, 0.1, 0.0
 
 
-def alternate(problem: Problem, plan: Factored, schedule: Schedule) -> Iterator[Step[Factored]]:
+def alternate(
+    problem: Problem, plan: Factored, schedule: Schedule, potentials: list[Tensor | None]
+) -> Iterator[Step[Factored]]:
+    """`potentials` holds each side's prices of the groups, and is kept up to date."""
     assert plan.core is not None
     g, sides, settled = 1 / plan.core.diagonal(), (problem, problem.T), False
-    potentials: list[Tensor | None] = [None, None]
+    x, y = (
+        _feasible(side, Dense(factor), g).values
+        for side, factor in zip(sides, (plan.left, plan.right))
+    )
+    plan = Factored(x, y, plan.core)
     for step in count():
         for k, side in enumerate(sides):
             gradient, loss = side.linearize(plan)
@@ -35,15 +42,17 @@ def alternate(problem: Problem, plan: Factored, schedule: Schedule) -> Iterator[
                 yield Step(plan, loss + problem.penalty(plan), 0.0 if settled else inf)
                 epsilon, settled = schedule(step, loss)
             cost, rules = Dense(gradient @ (plan.right / g)), (side.rules[0], EXACT)
-            factor, potentials[k] = sinkhorn(
-                cost,
-                side.x.weights,
-                g,
-                epsilon,
-                potentials[k],
-                max_sweeps=SWEEPS,
-                tol=1e-3,
-                rules=rules,
-            )
-            left = make_feasible(factor, factor.marginals()[0], g).values
-            plan = Factored(plan.right, left, torch.diag(1 / g))
+            arguments = cost, side.x.weights, g, epsilon, potentials[k]
+            goal, potentials[k] = sinkhorn(*arguments, max_sweeps=SWEEPS, tol=1e-3, rules=rules)
+            goal = _feasible(side, goal, g)
+            # A free marginal overshoots, but along the way the loss is an exact parabola.
+            slope = goal.inner(cost) - Dense(plan.left).inner(cost)
+            curve = side.loss(Factored(goal.values, plan.right, plan.core)) - loss - slope
+            t, (now, then) = g.new_tensor(STRIDES), (plan.left.sum(1), goal.marginals()[0])
+            price = rules[0].penalty(now.lerp(then, t[:, None]), side.x.weights)
+            stride = t[(t * slope + t**2 * curve + price).argmin()]
+            plan = Factored(plan.right, plan.left.lerp(goal.values, stride), plan.core)
+
+
+def _feasible(side: Problem, factor: Dense, g: Tensor) -> Dense:
+    return make_feasible(factor, side.rules[0].nearest(factor.marginals()[0], side.x.weights), g)

@@ -168,7 +168,7 @@ class Space:
         else:
             surface = Surface.of(host, as_faces(faces, len(x), name), 1, name)
         weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
-        refuse(weights.cpu() * torch.from_numpy(surface.node < 0) > 0, "weights", "mass on no face")
+        weights = as_weights(weights * weights.new_tensor(surface.node >= 0), len(x), x.device)
         distances = _surface_metric(surface, metric, x.device)
         return Space(distances, weights, _labels(labels, len(x)), cost_rank, x, surface, **origin)
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from .alignment import graphs, million, noise, rivals
+from .bulk import capod, pairs
 from .cells import cells, clusters
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
@@ -18,6 +19,7 @@ SUITES = {
         (graphs, noise, rivals, million),
         (meshes, poses, large),
         (cells, clusters, registration, parts),
+        (pairs, capod),
     )
     for suite in kind
 }

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import metrics
+    from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
     from .api.matching import match
-    from .api.solving import distance, solve
+    from .api.solving import solve
     from .files.reading import read
     from .results.coupling import Coupling
     from .results.matching import Matching
@@ -30,8 +31,12 @@ __all__ = [
     "Space",
     "Stage",
     "distance",
+    "distance_interval",
+    "lower_bound",
     "match",
     "metrics",
+    "nearest",
+    "pairwise_distances",
     "read",
     "solve",
 ]
@@ -39,7 +44,11 @@ __all__ = [
 _HOMES = {
     "match": "api.matching",
     "solve": "api.solving",
-    "distance": "api.solving",
+    "distance": "api.distances",
+    "distance_interval": "api.distances",
+    "lower_bound": "api.distances",
+    "nearest": "api.distances",
+    "pairwise_distances": "api.distances",
     "read": "files.reading",
     "Space": "space",
     "LowRank": "solvers.mirror",

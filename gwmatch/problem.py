@@ -18,6 +18,8 @@ from .marginals import BALANCED, Rule, Rules
 from .matrices import Factored, Matrix, gram, outer_sum
 from .measure import Measure
 
+LEAST_ALPHA = 1e-12  # structure keeps this much weight, which only breaks ties
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -152,6 +154,31 @@ class Problem:
             )
             spread += float(torch.linalg.eigvals(x @ y).real.clamp(min=0).sqrt().sum())
         return max(spread, 1e-6 * self.squares) or 1.0
+
+
+def with_linear_cost(
+    problem: Problem, f: Tensor, g: Tensor, weight: float, relative: bool = False
+) -> Problem:
+    """Add `weight * |f_i - g_j|^2`; if `relative`, over the mean of those squares."""
+    (a, b), sides = problem.weights, []
+    centre = (a @ f + b @ g) / 2
+    f, g = f - centre, g - centre
+    if relative:
+        mean = a @ f.square().sum(1) + b @ g.square().sum(1) - 2 * (a @ f) @ (b @ g)
+        weight = weight / float(mean) if mean > 0 else 0.0
+    (f, ff), (g, gg) = ((t * weight**0.5, weight * t.square().sum(1, keepdim=True)) for t in (f, g))
+    factors = [ff, torch.ones_like(ff), f], [torch.ones_like(gg), gg, -2 * g]
+    for measure, columns in zip((problem.x, problem.y), factors):
+        held = [] if measure.features is None else [measure.features]
+        sides.append(replace(measure, features=torch.cat(held + columns, 1)))
+    return replace(problem, x=sides[0], y=sides[1])
+
+
+def fused(problem: Problem, f: Tensor, g: Tensor, alpha: float, mass: float = 1.0) -> Problem:
+    """The loss mixed with the features' cost, for a plan of that mass held at a mass of 1."""
+    factor = max(alpha, LEAST_ALPHA) ** 0.5
+    x, y = (side.scaled(factor, f.dtype) for side in (problem.x, problem.y))
+    return with_linear_cost(replace(problem, x=x, y=y), f, g, (1 - alpha) / mass)
 
 
 def _times(core: Matrix, means: Tensor) -> Tensor:

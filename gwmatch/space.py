@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import factorize
 from ._cache import cached_property
-from .adapters.arrays import as_tensor, as_weights, refuse
+from .adapters.arrays import as_tensor, as_weights
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
 from .matrices import Factored, Matrix

@@ -100,7 +100,7 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
 
 def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
     exact = (t.cpu().double() for t in (cost, a, b))
-    rows, cols, mass = _on_host(_compiled("flow").network_simplex, *exact)
+    rows, cols, mass = _on_host(_compiled("simplex").network_simplex, *exact)
     return [rows.to(a.device), cols.to(a.device), mass.to(a)]
 
 

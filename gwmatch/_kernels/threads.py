@@ -22,7 +22,7 @@ _here = local()  # `single` is set in a thread that is already kept to one core
 _limits: list[Any] = []  # what restores NumPy's
 
 
-def _count() -> int:
+def thread_count() -> int:
     return (_borrowed[:1] or [torch.get_num_threads()])[0]
 
 
@@ -42,7 +42,7 @@ def one_thread() -> Iterator[None]:
         _here.single = True
         if not _borrowed:
             _limits.append(_blas("scipy.linalg" in sys.modules).limit(limits=1))
-        _borrowed.append(count := _count())
+        _borrowed.append(count := thread_count())
         torch.set_num_threads(1)
     try:
         yield
@@ -78,7 +78,7 @@ def in_parallel(task: Callable[[Any], Any], items: Sequence[Any], work_size: int
     """`map` on as many threads as torch may use, this one included, if the work pays for it."""
     if work_size <= WORTHWHILE:
         return list(map(task, items))
-    results, pending, count = [None] * len(items), iter(range(len(items))), _count()
+    results, pending, count = [None] * len(items), iter(range(len(items))), thread_count()
 
     def work() -> None:
         _here.single = True

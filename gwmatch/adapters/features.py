@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from hashlib import blake2b
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ MOST_CODES = 2**28  # points times categories, where each needs a column
 
 
 class Features(NamedTuple):
-    """Of the source's nodes, followed by the target's."""
+    """Of one input's points, or of the source's followed by the target's."""
 
     numbers: NDArray  # (n + m, d)
     categories: NDArray  # (n + m, c) codes
@@ -47,26 +48,53 @@ class Features(NamedTuple):
 
 
 def as_features(sides: Sequence[Any], sizes: Sequence[int]) -> Features:
-    """Each side has a value or a row of values for each node. Text is a category."""
-    tables = []
-    for values, size, name in zip(sides, sizes, ("source", "target")):
-        values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
-        values = values.toarray() if hasattr(values, "toarray") else values
-        table = np.asarray(values, None if isinstance(values, np.ndarray) else object)
-        if table.ndim not in (1, 2) or len(table) != size or not table.size:
-            raise ValueError(f"features of {name} must have {size} rows, not shape {table.shape}")
-        tables.append(table.reshape(size, -1))
-    if (widths := [table.shape[1] for table in tables])[0] != widths[1]:
+    """Of a source and a target together."""
+    x, y = map(own_features, sides, sizes, ("source", "target"))
+    if (widths := [sum(part.shape[1] for part in side) for side in (x, y)])[0] != widths[1]:
         raise ValueError(f"features have {widths[0]} columns in source and {widths[1]} in target")
-    both = np.concatenate(tables)
-    numeric = np.array([_is_numeric(column) for column in both.T])
-    numbers = both[:, numeric].astype(float)
+    if x.numbers.shape[1] != y.numbers.shape[1]:  # text on one side makes a column text on both
+        both = np.concatenate([_table(*side).astype(object) for side in zip(sides, sizes, "st")])
+        return joined([own_features(both, len(both), "source or target")])
+    return joined([x, y])
+
+
+def joined(sides: Sequence[Features]) -> Features:
+    """One after the other, with the categories numbered from 0."""
+    numbers, categories = map(np.concatenate, zip(*sides))
+    for column in categories.T:
+        column[:] = as_codes(column.tolist(), "features")
+    return Features(numbers, categories)
+
+
+def own_features(values: Any, size: int, name: str) -> Features:
+    """From a value or a row of values for each point. Text is a category, held as its hash."""
+    table = _table(values, size, name)
+    numeric = np.array([_is_numeric(column) for column in table.T])
+    numbers = table[:, numeric].astype(float)
     if (bad := ~np.isfinite(numbers).all(1)).any():
-        row = int(bad.argmax())
-        name, row = ("source", row) if row < sizes[0] else ("target", row - sizes[0])
+        row = bad.argmax()
         raise ValueError(f"features of {name} have a missing, NaN or infinite value in row {row}")
-    codes = [as_codes(column.tolist(), "features") for column in both.T[~numeric]]
-    return Features(numbers, np.array(codes, np.int64).reshape(-1, len(both)).T)
+    categories = np.empty((size, (~numeric).sum()), np.int64)
+    for k, column in enumerate(table.T[~numeric]):
+        codes = as_codes(column.tolist(), "features")
+        kinds = column[np.unique(codes, return_index=True)[1]].tolist()
+        hashes = (blake2b(str(kind).encode(), digest_size=8).digest() for kind in kinds)
+        categories[:, k] = np.frombuffer(b"".join(hashes), "<i8")[codes]
+    return Features(numbers, categories)
+
+
+def _table(values: Any, size: int, name: str) -> NDArray:
+    values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    values = values.toarray() if hasattr(values, "toarray") else values
+    table = np.asarray(values, None if isinstance(values, np.ndarray) else object)
+    if table.ndim not in (1, 2) or len(table) != size or not table.size:
+        raise ValueError(f"features of {name} must have {size} rows, not shape {table.shape}")
+    return table.reshape(size, -1)
+
+
+def check_alpha(alpha: Any) -> None:
+    if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
+        raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
 
 
 def _is_numeric(column: NDArray) -> bool:

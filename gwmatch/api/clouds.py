@@ -179,10 +179,9 @@ def _by_distances(
         outcome = _refined(exact, plan, job)
         if job.stages[-1].history[-1] < TIGHT * problem.spread:
             return outcome
-        plans = [start.hierarchy.to_points(start.plans[:1]).values[0]]
-        # Relaxed marginals bend to even out distances, which is no start for ranks.
-        plans += [plan.dense()] * problem.balanced
-        return _between_modalities(problem, noisy, torch.stack(plans), job)
+        if not problem.balanced:  # its marginals have bent to even out distances, not ranks
+            plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
+        return _between_modalities(problem, noisy, plan, job)
     if n == m or not problem.balanced or not _is_diffuse(noisy[1]):
         return _refined(exact, plan, job)
     run, closest = scatter(problem.linearize(plan)[0], *exact.weights, job.rng)
@@ -192,7 +191,7 @@ def _by_distances(
 
 def _refined(problem: Problem, plan: Matrix, job: Job) -> Outcome:
     """Neighbouring points differ in the last digits of float32, so this works in wide."""
-    run = refine(problem, plan.to(wide(job.device)), False, job.rng)
+    run = refine(problem, plan.to(wide(job.device)), job.rng)
     job.record("refine", "linear transport", run)
     return job.outcome(problem, run.state)
 
@@ -204,7 +203,7 @@ def _is_diffuse(x: Tensor) -> bool:
     return len(x) > 64 and bool(gaps[1] > DIFFUSE * gaps[-1])
 
 
-def _between_modalities(problem: Problem, points: list[Tensor], plans: Tensor, job: Job) -> Outcome:
+def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, job: Job) -> Outcome:
     """A soft plan on ranks: where partners are this uncertain, averaging them is the best guess."""
     sides = list(zip(map(_host, points), map(_host, problem.weights)))
     with one_thread():
@@ -221,8 +220,8 @@ def _between_modalities(problem: Problem, points: list[Tensor], plans: Tensor, j
             for m in (view.x, view.y)
         )
         view = replace(view, x=x, y=y)
-    steps = anneal(view, Dense(plans), steady(geometries.SOFT * view.spread), 30, 1e-3)
+    steps = anneal(view, plan, steady(geometries.SOFT * view.spread), 30, 1e-3)
     run = iterate(steps, 100, 3e-4, view.spread)
     job.record("refine", "entropic, on ranks", run)
-    soft = Dense(run.state.dense()[run.loss.argmin()])
+    soft = Dense(run.state.dense())
     return job.outcome(view, make_feasible(soft, *view.marginals(soft)))

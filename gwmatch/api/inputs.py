@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, TypedDict
@@ -25,12 +26,15 @@ def as_spaces(
     keys = obsm if isinstance(obsm, tuple | list) and len(obsm) == 2 else (obsm, obsm)
     if obsm is not None and not any(hasattr(x, "obsm") for x in (source, target)):
         raise ValueError("obsm applies to AnnData inputs")
-    spaces = (
-        _measured(as_space(source, "source", edges, keys[0]), metric, "source"),
-        _measured(as_space(target, "target", edges, keys[1]), metric, "target"),
-    )
+    x, y = as_many([("source", source), ("target", target)], edges, keys)
+    return _measured(x, metric, "source"), _measured(y, metric, "target")
+
+
+def as_many(named: Sequence[tuple[str, Any]], edges: EdgeOptions, obsm: Any = None) -> list[Space]:
+    keys = obsm or [None] * len(named)
+    spaces = [as_space(item, name, edges, key) for (name, item), key in zip(named, keys)]
     if edges != PLAIN_EDGES:
-        graphs = [space is not x for space, x in zip(spaces, (source, target)) if space.graph]
+        graphs = [space is not item for space, (_, item) in zip(spaces, named) if space.graph]
         if not graphs or not all(graphs):
             raise ValueError(
                 "weighted, length and strength apply to graphs that are not yet Spaces"

@@ -12,11 +12,10 @@ from .. import factorize
 from ..marginals import BALANCED, FREE
 from ..matrices import Factored, Matrix, Sparse, wide
 from ..measure import Measure
-from ..problem import Problem
+from ..problem import Problem, fused, with_linear_cost
 from ..space import Space
 from .job import Job
 
-LEAST_ALPHA = 1e-12  # structure keeps this much weight, which only breaks ties
 MOST_PROFILES = 32  # anchors whose distances serve as features
 
 
@@ -44,10 +43,8 @@ def as_given(job: Job, base: Problem | None = None) -> Problem:
     problem, terms = base or structure(job), job.terms
     if terms.features is None:
         return problem
-    factor, dtype = max(terms.alpha, LEAST_ALPHA) ** 0.5, wide(job.device)
-    problem = replace(problem, x=problem.x.scaled(factor, dtype), y=problem.y.scaled(factor, dtype))
     f, g = _features(job)
-    return with_linear_cost(problem, f, g, (1 - terms.alpha) / terms.mass)
+    return fused(problem, f, g, terms.alpha, terms.mass)
 
 
 def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
@@ -78,24 +75,6 @@ def guided(job: Job, spaces: tuple[Space, Space], same_units: bool) -> Problem:
             profiles.append((picked @ measure.cost).dense().mT / len(ends) ** 0.5)
         problem = with_linear_cost(problem, profiles[0], profiles[1], 1.0)
     return problem
-
-
-def with_linear_cost(
-    problem: Problem, f: Tensor, g: Tensor, weight: float, relative: bool = False
-) -> Problem:
-    """Add `weight * |f_i - g_j|^2`; if `relative`, over the mean of those squares."""
-    (a, b), sides = problem.weights, []
-    centre = (a @ f + b @ g) / 2
-    f, g = f - centre, g - centre
-    if relative:
-        mean = a @ f.square().sum(1) + b @ g.square().sum(1) - 2 * (a @ f) @ (b @ g)
-        weight = weight / float(mean) if mean > 0 else 0.0
-    (f, ff), (g, gg) = ((t * weight**0.5, weight * t.square().sum(1, keepdim=True)) for t in (f, g))
-    factors = [ff, torch.ones_like(ff), f], [torch.ones_like(gg), gg, -2 * g]
-    for measure, columns in zip((problem.x, problem.y), factors):
-        held = [] if measure.features is None else [measure.features]
-        sides.append(replace(measure, features=torch.cat(held + columns, 1)))
-    return replace(problem, x=sides[0], y=sides[1])
 
 
 def plan_loss(job: Job, plan: Matrix, reduced: Job | None = None) -> float:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapters.features import Features, as_anchors, as_features
+from ..adapters.features import Features, as_anchors, as_features, check_alpha
 from ..marginals import BALANCED, EXACT, FREE, Rule, Rules
 from ..solvers.base import require_positive
 from ..space import Space
@@ -58,8 +57,7 @@ def read_terms(
     relax: str | None,
     unbalanced: float | None,
 ) -> Terms:
-    if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
-        raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
+    check_alpha(alpha)
     if isinstance(features, str):
         features = x.values(features, "source"), y.values(features, "target")
     if features is not None:

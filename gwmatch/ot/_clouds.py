@@ -104,7 +104,7 @@ def settle(
         vertex = exact(gaps, a, b)
     else:
         vertex = polish(rounded, x, a, y, b, rng)
-    return soften(vertex, _trades(vertex, x, y, epsilon)) if epsilon else vertex
+    return soften(vertex, _trades(vertex, x, y, epsilon))
 
 
 def _trades(plan: Sparse, x: Tensor, y: Tensor, epsilon: float) -> Sparse:

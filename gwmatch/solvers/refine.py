@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from math import inf
-
 import torch
 from torch import Generator, Tensor
 
 from .. import _kernels
 from .._iterate import Run, iterate
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
-from ..ot._candidates import SEARCH_AXES, candidates, embed, neighbours
+from ..ot._candidates import SEARCH_AXES, candidates, embed, neighbours, orders, polish
 from ..ot._clouds import DENSE_ENTRIES, settle, strongest
-from ..ot._exact import exact, make_feasible
+from ..ot._exact import exact, make_feasible, monotone
 from ..problem import Problem
 from .anneal import anneal
 
 SOFTNESS = 0.05  # epsilon as a share of the loss
 TOL = 0.03
+EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
-def refine(problem: Problem, plan: Matrix, hard: bool, rng: Generator) -> Run[Matrix]:
+def refine(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
     """Entropic descent with epsilon tied to the loss, then exact transport where that is needed.
 
     The loss is the variance of what the plan cannot explain. So the plan turns hard between
-    copies, and unless `hard` it stays as soft as the mismatch between inputs that differ.
+    copies, and stays as soft as the mismatch between inputs that differ.
     """
     a, b = problem.weights
     floor = 100 * torch.finfo(a.dtype).eps * problem.spread
@@ -53,14 +52,30 @@ def refine(problem: Problem, plan: Matrix, hard: bool, rng: Generator) -> Run[Ma
     entries = sparsify(run.state, a, b, rng)
     if isinstance(gradient, Factored):
         x, y = embed(gradient, p, q)
-        epsilon = 0.0 if hard else schedule(0, run.loss)[0]
-        allowance = -inf if hard else 0.1 * float(run.loss) + floor
+        epsilon, allowance = schedule(0, run.loss)[0], 0.1 * float(run.loss) + floor
         entries = settle(entries, x, p, y, q, epsilon, rng, allowance)
     else:
         entries = make_feasible(entries, p, q, None)
-        if hard or problem.loss(entries) > 1.1 * run.loss + floor:
+        if problem.loss(entries) > 1.1 * run.loss + floor:
             entries = exact(gradient.dense(), p, q)
     return Run(entries, run.loss, run.status, run.history)
+
+
+def harden(problem: Problem, plan: Matrix, rng: Generator) -> Matrix:
+    """Steps between sparse plans, for when only the loss matters. Marginals must be exact."""
+    (a, b), (gradient, loss) = problem.weights, problem.linearize(plan)
+    for _ in range(20):
+        if len(a) * len(b) <= EXACT_ENTRIES or not isinstance(gradient, Factored):
+            vertex = exact(gradient.dense(), a, b)
+        else:
+            x, y = (side[:, : 2 * SEARCH_AXES].contiguous() for side in embed(gradient, a, b))
+            first = plan if isinstance(plan, Sparse) else monotone(a, b, *orders(x, a, y, b, rng))
+            vertex = polish(first, x, a, y, b, rng)
+        before, (gradient, loss) = loss, problem.linearize(vertex)
+        plan = vertex if loss < before else plan
+        if not 1e-12 * problem.spread < loss < (1 - TOL) * before:
+            break
+    return plan
 
 
 def _is_small(matrix: Matrix) -> bool:

@@ -1,0 +1,82 @@
+"""From a user's list of inputs to a collection. Every item is checked before any pair is solved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import torch
+
+from .._kernels.threads import in_parallel, one_thread
+from ..adapters.features import Features, check_alpha, own_features
+from ..bulk.items import Item, prepare
+from ..bulk.pairs import Collection, Options
+from ..solvers.base import Solver
+from ..space import Space
+from .job import Job, checked
+
+Named = list[tuple[str, Any]]
+
+
+def listed(items: Any, name: str) -> Named:
+    if hasattr(items, "to_data_list"):
+        items = items.to_data_list()
+    lone = hasattr(items, "is_multigraph") or hasattr(items, "to_namedtuple")
+    many = isinstance(items, Iterable) or hasattr(items, "__getitem__")
+    if lone or not many or isinstance(items, str | PathLike):
+        raise ValueError(f"{name} must be a list of inputs, not one {type(items).__name__}")
+    pairs = items.items() if isinstance(items, Mapping) else enumerate(items)
+    if not (named := [(f"{name}[{key!r}]", item) for key, item in pairs]):
+        raise ValueError(f"{name} is empty")
+    return named
+
+
+def features_of(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> list[Features]:
+    if isinstance(features, str):
+        features = [space.values(features, name) for name, space in zip(names, spaces)]
+    if not (isinstance(features, tuple | list) and len(features) == len(spaces)):
+        raise ValueError(f"features must be an attribute's name, or a list of {len(spaces)} arrays")
+    found = [own_features(f, len(space), name) for f, space, name in zip(features, spaces, names)]
+    for name, each in zip(names, found):
+        widths = [tuple(part.shape[1] for part in side) for side in (each, found[0])]
+        if widths[0] != widths[1]:
+            raise ValueError(
+                f"features of {name} have {widths[0]} numeric and text columns, but those of "
+                f"{names[0]} have {widths[1]}"
+            )
+    return found
+
+
+def collect(
+    named: Named,
+    spaces: list[Space],
+    features: Any,
+    alpha: float,
+    normalize: bool,
+    solver: Solver | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Collection:
+    check_alpha(alpha)
+    job, names = Job(spaces[0], spaces[-1], seed, device, dtype), [name for name, _ in named]
+    own = None if features is None else features_of(features, names, spaces)
+    own = None if alpha == 1 else own
+    options = Options(
+        1.0 if own is None else float(alpha),
+        None if solver is None else checked(solver),
+        int(seed),
+        job.device,
+        job.dtype if dtype else torch.float32,
+    )
+
+    def item(k: int) -> Item:
+        try:
+            return prepare(spaces[k], None if own is None else own[k], normalize, names[k])
+        except ValueError as error:
+            raise error if names[k] in str(error) else ValueError(f"{names[k]}: {error}") from None
+
+    with one_thread(), job.running():
+        items = in_parallel(item, range(len(spaces)), max(map(len, spaces)) ** 2)
+    return Collection.of(items, options)

@@ -1,0 +1,210 @@
+"""Distances in the inputs' own units: of a pair, of all pairs, their bounds, and nearest shapes."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._kernels.threads import in_parallel
+from ..bulk import bounds
+from ..bulk.matrix import fill
+from ..bulk.pairs import Collection
+from ..matrices import Sparse, wide
+from ..solvers.base import Solver, require_positive
+from ..space import Space
+from .collections import Named, collect, listed
+from .inputs import PLAIN_EDGES, EdgeOptions, as_many
+from .job import Job
+from .problems import structure
+
+
+def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:
+    named = [("source", source), ("target", target)]
+    return named, as_many(named, edges)
+
+
+def distance(
+    source: Any,
+    target: Any,
+    *,
+    features: Any = None,
+    alpha: float = 0.5,
+    normalize: bool = False,
+    solver: Solver | None = None,
+    weighted: bool = True,
+    length: str | None = None,
+    strength: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """The root of the loss of the best plan found: an upper bound on the GW distance.
+
+    Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
+    `normalize` first scales each to a root mean square of 1. `features` and `alpha` make the loss
+    fused. The result is a float, or a tensor if an input requires grad; its gradient is taken at
+    the fixed plan.
+    """
+    edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
+    named, spaces = _pair(source, target, edges)
+    pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
+    if torch.is_grad_enabled() and any(space.differentiable for space in spaces):
+        return _with_gradient(pair, Job(spaces[0], spaces[1], seed, device, dtype), normalize)
+    return float(pair.distances(np.array([0]), np.array([1]))[0])
+
+
+def _with_gradient(pair: Collection, job: Job, normalize: bool) -> Tensor:
+    for space in job.spaces:
+        probe = space.cost.at(*[torch.zeros(1, dtype=torch.int64, device=space.weights.device)] * 2)
+        if space.differentiable and not probe.requires_grad:
+            raise ValueError(
+                f"no gradient flows through the cost of {space}; detach the input, or use an exact"
+                " cost: metric='sqeuclidean', or Space.from_matrix"
+            )
+    with job.running():
+        value, plan = pair.solve(0, 1)
+        plan = plan.to(wide(job.device), job.device)
+        for item, space in zip(pair.items, job.spaces):
+            places = torch.from_numpy(item.positions).to(job.device)
+            plan = (
+                Sparse.one_per_row(places, torch.ones_like(places, dtype=plan.dtype), len(space)).T
+                @ plan
+            ).T
+        plan = job.restrict(plan)
+    with job.running(), torch.enable_grad():
+        varying = pair.options.alpha * structure(job).loss(plan, normalize)
+        loss = value + (varying - varying.detach())
+        # The root has a gradient of 0, not infinity, at 0.
+        return (torch.where(loss > 0, loss, 1).sqrt() * (loss > 0)).to(job.result_dtype)
+
+
+def pairwise_distances(
+    items: Any,
+    others: Any = None,
+    *,
+    features: Any = None,
+    alpha: float = 0.5,
+    normalize: bool = False,
+    solver: Solver | None = None,
+    executor: Any = None,
+    checkpoint: str | PathLike | None = None,
+    progress: bool | None = None,
+    weighted: bool = True,
+    length: str | None = None,
+    strength: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> NDArray:
+    """What `distance` gives for every pair of `items`, or for each item and each of `others`.
+
+    Each is a list of inputs or a torch-geometric Batch. `features` is an attribute's name, or a
+    list with an array for each item and then for each of the others. `executor` is a Dask client
+    or a concurrent.futures executor. A run resumes from its `checkpoint` file. A `progress` bar
+    shows by default on a terminal.
+    """
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ValueError("executor must be a Dask client or a concurrent.futures executor")
+    first = listed(items, "items")
+    named = first if others is None else first + listed(others, "others")
+    spaces = as_many(named, EdgeOptions(weighted=weighted, length=length, strength=strength))
+    collection = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
+    return fill(collection, None if others is None else len(first), executor, checkpoint, progress)
+
+
+def lower_bound(
+    source: Any,
+    target: Any,
+    *,
+    kind: str | None = None,
+    features: Any = None,
+    alpha: float = 0.5,
+    normalize: bool = False,
+    weighted: bool = True,
+    length: str | None = None,
+    strength: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> float:
+    """A value that no plan's `distance` is below.
+
+    `kind` is "eccentricity", "distribution" or "local"; by default, the largest of those that
+    the sizes allow. Nothing here is random, and it runs on the CPU in float64.
+    """
+    edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
+    pair = collect(
+        *_pair(source, target, edges), features, alpha, normalize, None, seed, device, dtype
+    )
+    x, y = sorted(pair.items, key=lambda item: item.key)
+    return 0.0 if x.key == y.key else bounds.bound(x, y, pair.options.alpha, kind)
+
+
+def distance_interval(
+    source: Any,
+    target: Any,
+    *,
+    features: Any = None,
+    alpha: float = 0.5,
+    normalize: bool = False,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> tuple[float, float]:
+    """`lower_bound` and `distance`, between which the true GW distance lies."""
+    named, spaces = _pair(source, target, PLAIN_EDGES)
+    pair = collect(named, spaces, features, alpha, normalize, None, seed, device, dtype)
+    high = float(pair.distances(np.array([0]), np.array([1]))[0])
+    x, y = sorted(pair.items, key=lambda item: item.key)
+    return min(bounds.bound(x, y, pair.options.alpha, None), high), high
+
+
+class Nearest(NamedTuple):
+    indices: NDArray  # (queries, k) positions among the items, nearest first
+    distances: NDArray
+    solved: int  # pairs that the bounds could not rule out
+
+
+def nearest(
+    queries: Any,
+    items: Any,
+    k: int = 1,
+    *,
+    features: Any = None,
+    alpha: float = 0.5,
+    normalize: bool = False,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Nearest:
+    """Each query's k nearest items, as `pairwise_distances` would rank them, in fewer solves."""
+    require_positive("k", k, Integral)
+    asked, known = listed(queries, "queries"), listed(items, "items")
+    if k > len(known):
+        raise ValueError(f"k must be at most the number of items, {len(known)}, not {k}")
+    spaces = as_many(asked + known, PLAIN_EDGES)
+    every = collect(asked + known, spaces, features, alpha, normalize, None, seed, device, dtype)
+    whole = max(map(len, every.items)) <= bounds.MOST_POINTS
+    kinds = (bounds.eccentricity, bounds.distribution)[: 1 + whole]
+    profiles = np.array([[profile(item) for profile in kinds] for item in every.items])
+    # Shrunk a little, so that rounding cannot rule out a tie.
+    profiles *= every.options.alpha**0.5 * (1 - 1e-6)
+
+    def search(query: int) -> tuple[NDArray, NDArray, int]:
+        least = np.linalg.norm(profiles[len(asked) :] - profiles[query], axis=2).max(1)
+        todo, found = least.argsort(stable=True), np.full(len(known), np.inf)
+        while len(todo := todo[least[todo] <= np.partition(found, k - 1)[k - 1]]):
+            work = every.effort(query, len(asked) + todo[:64]).cumsum()
+            batch, todo = np.split(todo, [max(int(np.searchsorted(work, 5e-4)), 1)])
+            found[batch] = every.distances(np.full(len(batch), query), len(asked) + batch)
+        best = found.argsort(stable=True)[:k]
+        return best, found[best], int(np.isfinite(found).sum())
+
+    indices, distances, solved = zip(*in_parallel(search, range(len(asked)), 2**20))
+    return Nearest(np.stack(indices), np.stack(distances), sum(solved))

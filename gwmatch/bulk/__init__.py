@@ -1,0 +1,1 @@
+"""Distances between many spaces: each is prepared once, and the pairs are shared out."""

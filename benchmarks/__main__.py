@@ -6,6 +6,7 @@ from pathlib import Path
 from .alignment import graphs, million, noise, rivals
 from .bulk import capod, pairs
 from .cells import cells, clusters
+from .communities import communities
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
 from .real import real
@@ -19,7 +20,7 @@ SUITES = {
         (graphs, noise, rivals, million),
         (meshes, poses, large),
         (cells, clusters, registration, parts),
-        (pairs, capod),
+        (pairs, capod, communities),
     )
     for suite in kind
 }

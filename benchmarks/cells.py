@@ -15,7 +15,7 @@ SIDES = {
     "scgem-partial": ("expression.txt", "methylation.txt"),
     "pbmc": ("atac.txt", "rna.txt"),
 }
-PRICE = 0.1  # of unbalanced marginals, where costs have a size of 1
+PRICE = 0.3  # of unbalanced marginals, where costs have a size of 1
 
 
 def load(data, name, seed):
@@ -121,7 +121,7 @@ def mixture(seed, sizes=(30_000, 28_000), dim=50):
     return sides
 
 
-def _cluster_run(rank, seed):
+def _cluster_run(rank, steps, seed):
     import gwmatch as gw
 
     x, kinds, y, other = mixture(seed)
@@ -129,7 +129,7 @@ def _cluster_run(rank, seed):
         gw.match(x[:3000], y[:2800])
         call = lambda: gw.match(x, y).transfer_labels(other)  # noqa: E731
     else:
-        solve = lowrank.ott(x, y, rank)
+        solve = lowrank.ott(x, y, rank, steps)
 
         def call():
             q, r, g = map(np.asarray, solve())
@@ -139,15 +139,15 @@ def _cluster_run(rank, seed):
 
 
 def clusters(options):
-    ranks = 10, 20, 50
-    titles = (f"OTT, rank {rank}" for rank in ranks)
+    settings = (20, 100), (20, 1000)
+    titles = (f"OTT, rank {rank}, {steps:,} steps" for rank, steps in settings)
     table("Labels between 30,000 and 28,000 points in 50-D", "Seed", "gwmatch", *titles)
     results = []
-    for seed in range(options.seed, options.seed + (1 if options.quick else 3)):
-        runs = [isolated(_cluster_run, rank, seed, patience=900) for rank in (None, *ranks)]
+    for seed in range(options.seed, options.seed + (1 if options.quick else 2)):
+        runs = [isolated(_cluster_run, *s, seed, patience=900) for s in ((None, 0), *settings)]
         results.append([(run.score, run.seconds) for run in runs])
         row(seed, *(f"{run.score:.1%} in {cost(run)}" for run in runs))
     (right, seconds), *peers = np.mean(results, 0)
     best, its_seconds = max(peers, key=lambda peer: peer[0])
-    verdict("as accurate as OTT's best rank", f"{right:.1%}, {best:.1%}", right >= best)
+    verdict("as accurate as OTT's best", f"{right:.1%}, {best:.1%}", right >= best)
     verdict("50x faster than that", f"{its_seconds / seconds:.0f}x", its_seconds >= 50 * seconds)

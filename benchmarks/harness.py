@@ -26,11 +26,11 @@ def peak_megabytes():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def timed(call, score):
+def timed(call, score, once=False):
     """Time a call that is already compiled: the median of up to 5 runs in about 5 s."""
     warnings.simplefilter("ignore")
     times = []
-    while len(times) < 5 and sum(times) < 5:
+    while len(times) < (1 if once else 5) and sum(times) < 5:
         result, start = None, time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

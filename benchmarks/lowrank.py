@@ -48,7 +48,7 @@ def pot(x, y, rank):
     return lambda: solve(x, y, rank=rank, numItermax=STEPS, stopThr=-1, rescale_cost=False)
 
 
-def ott(x, y, rank):
+def ott(x, y, rank, count=STEPS):
     import jax
     from ott.geometry.pointcloud import PointCloud
     from ott.problems.quadratic.quadratic_problem import QuadraticProblem
@@ -56,7 +56,7 @@ def ott(x, y, rank):
 
     def solve(x, y):
         problem = QuadraticProblem(*(PointCloud(points).to_LRCGeometry() for points in (x, y)))
-        steps = {"min_iterations": STEPS, "max_iterations": STEPS, "inner_iterations": 10}
+        steps = {"min_iterations": count, "max_iterations": count, "inner_iterations": 10}
         out = LRGromovWasserstein(rank, **steps)(problem)
         return out.q, out.r, out.g
 

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import metrics
+    from .api.barycenters import barycenter
+    from .api.clustering import cluster
     from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
     from .api.matching import match
     from .api.solving import solve
     from .files.reading import read
+    from .results.clustering import Clustering
     from .results.coupling import Coupling
     from .results.matching import Matching
     from .results.solution import Solution, Stage
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Clustering",
     "Coupling",
     "Entropic",
     "FrankWolfe",
@@ -30,6 +34,8 @@ __all__ = [
     "Solution",
     "Space",
     "Stage",
+    "barycenter",
+    "cluster",
     "distance",
     "distance_interval",
     "lower_bound",
@@ -49,6 +55,9 @@ _HOMES = {
     "lower_bound": "api.distances",
     "nearest": "api.distances",
     "pairwise_distances": "api.distances",
+    "barycenter": "api.barycenters",
+    "cluster": "api.clustering",
+    "Clustering": "results.clustering",
     "read": "files.reading",
     "Space": "space",
     "LowRank": "solvers.mirror",

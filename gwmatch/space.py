@@ -8,7 +8,9 @@ from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from . import factorize
@@ -183,6 +185,28 @@ class Space:
         if self.points is None and self.table is None:
             return "matrix" if self.graph is None else "graph"
         return "points" if self.surface is None else "mesh"
+
+    def _table(self) -> NDArray:
+        if len(self) > 2 * factorize.DENSE_POINTS:
+            raise ValueError(f"{self} is too large to convert: the limit is 4,096 points")
+        table = self.cost.dense().detach().cpu().double().numpy()
+        return table.clip(0) ** 0.5 if self.metric.name == "sqeuclidean" else table
+
+    def to_points(self, dim: int = 3) -> NDArray:
+        """Coordinates whose distances come closest to the cost."""
+        if not (isinstance(dim, Integral) and dim >= 1):
+            raise ValueError(f"dim must be a positive whole number, not {dim!r}")
+        from .adapters.layouts import coordinates
+
+        return coordinates(self._table(), dim)
+
+    def to_networkx(self) -> Any:
+        """A connected graph of near neighbours, with the costs as weights, and the attributes."""
+        from .adapters.layouts import links
+        from .results.export import as_networkx
+
+        columns = {k: v for k, v in self.attributes.items() if np.shape(v)[:1] == (len(self),)}
+        return as_networkx(self.labels, *links(self._table()), False, columns)
 
     def values(self, attribute: str, name: str) -> Any:
         """A named attribute of the input, with a row for each point."""

@@ -83,6 +83,20 @@ def own_features(values: Any, size: int, name: str) -> Features:
     return Features(numbers, categories)
 
 
+def as_table(features: Features, origins: Sequence[Any]) -> NDArray:
+    """The other way, in the columns and the words of the tables that the features came from."""
+    tables = [_table(values, np.shape(values)[0], "an item").astype(object) for values in origins]
+    both = np.concatenate(tables)
+    numeric = np.array([_is_numeric(column) for column in both.T])
+    table = np.empty((len(features.numbers), len(numeric)), float if numeric.all() else object)
+    table[:, numeric] = features.numbers
+    hashes = own_features(both, len(both), "an item").categories
+    for k, place in enumerate(np.flatnonzero(~numeric)):
+        words = dict(zip(hashes[:, k], both[:, place]))
+        table[:, place] = [words[code] for code in features.categories[:, k]]
+    return table[:, 0] if np.ndim(origins[0]) == 1 else table
+
+
 def _table(values: Any, size: int, name: str) -> NDArray:
     values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
     values = values.toarray() if hasattr(values, "toarray") else values

@@ -121,23 +121,30 @@ def _by_function(points: Tensor, index: Tensor, metric: str | Callable) -> Tenso
     return distances.clamp(min=0)
 
 
-def _along_neighbours(points: Tensor, neighbors: int | None) -> Metric:
+def neighbour_graph(points: Tensor, neighbors: int) -> Any:
+    """The distances from each point to its nearest others, and back, as a sparse matrix."""
     from scipy.spatial import KDTree
 
-    from .geodesic import reduce_arcs, shortest_paths
+    from .geodesic import reduce_arcs
 
-    x, n = points.detach().cpu().numpy(), len(points)
+    x, n, count = points.detach().cpu().numpy(), len(points), neighbors + 1  # it finds itself too
+    gaps, heads = KDTree(x).query(x, count, workers=torch.get_num_threads())
+    tails = np.repeat(np.arange(n), count)
+    return reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
+
+
+def _along_neighbours(points: Tensor, neighbors: int | None) -> Metric:
+    from .geodesic import shortest_paths
+
+    n = len(points)
     if neighbors is None:
         neighbors = min(max(n // 10, 5), 50)
     if not isinstance(neighbors, Integral) or neighbors < 1:
         raise ValueError(f"neighbors must be a positive whole number, not {neighbors!r}")
-    count = min(neighbors + 1, n)  # each point finds itself too
-    gaps, heads = KDTree(x).query(x, count, workers=torch.get_num_threads())
-    tails = np.repeat(np.arange(n), count)
-    lengths = reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
-    return shortest_paths(
-        f"{count - 1}-nn geodesic", n, lengths.nnz, lambda: lengths, False, points.device
-    )
+    count = min(neighbors, n - 1)
+    lengths = neighbour_graph(points, count)
+    name = f"{count}-nn geodesic"
+    return shortest_paths(name, n, lengths.nnz, lambda: lengths, False, points.device)
 
 
 def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:

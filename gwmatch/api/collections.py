@@ -32,12 +32,18 @@ def listed(items: Any, name: str) -> Named:
     return named
 
 
-def features_of(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> list[Features]:
+def feature_tables(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> Sequence[Any]:
     if isinstance(features, str):
         features = [space.values(features, name) for name, space in zip(names, spaces)]
     if not (isinstance(features, tuple | list) and len(features) == len(spaces)):
         raise ValueError(f"features must be an attribute's name, or a list of {len(spaces)} arrays")
-    found = [own_features(f, len(space), name) for f, space, name in zip(features, spaces, names)]
+    return features
+
+
+def _features(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> list[Features]:
+    found = list(
+        map(own_features, feature_tables(features, names, spaces), map(len, spaces), names)
+    )
     for name, each in zip(names, found):
         widths = [tuple(part.shape[1] for part in side) for side in (each, found[0])]
         if widths[0] != widths[1]:
@@ -61,7 +67,7 @@ def collect(
 ) -> Collection:
     check_alpha(alpha)
     job, names = Job(spaces[0], spaces[-1], seed, device, dtype), [name for name, _ in named]
-    own = None if features is None else features_of(features, names, spaces)
+    own = None if features is None else _features(features, names, spaces)
     own = None if alpha == 1 else own
     options = Options(
         1.0 if own is None else float(alpha),

@@ -27,7 +27,7 @@ def as_spaces(
     if obsm is not None and not any(hasattr(x, "obsm") for x in (source, target)):
         raise ValueError("obsm applies to AnnData inputs")
     x, y = as_many([("source", source), ("target", target)], edges, keys)
-    return _measured(x, metric, "source"), _measured(y, metric, "target")
+    return measured(x, metric, "source"), measured(y, metric, "target")
 
 
 def as_many(named: Sequence[tuple[str, Any]], edges: EdgeOptions, obsm: Any = None) -> list[Space]:
@@ -42,7 +42,7 @@ def as_many(named: Sequence[tuple[str, Any]], edges: EdgeOptions, obsm: Any = No
     return spaces
 
 
-def _measured(space: Space, metric: Any, name: str) -> Space:
+def measured(space: Space, metric: Any, name: str) -> Space:
     if metric is None:
         return space
     if space.kind != "points":

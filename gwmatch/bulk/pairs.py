@@ -88,7 +88,9 @@ class Collection:
             return float(self.problem(x, y, False).loss(plan)), plan
 
     def problem(self, x: Item, y: Item, coarse: bool) -> Problem:
-        problem = Problem(x.measure(coarse, self.options.device), y.measure(coarse, self.options.device))
+        problem = Problem(
+            x.measure(coarse, self.options.device), y.measure(coarse, self.options.device)
+        )
         if self.options.alpha == 1:
             return problem
         points = torch.from_numpy(joined([x.features, y.features]).exact_points())

@@ -72,6 +72,6 @@ def ballot(views: list[Problem], plans: Tensor) -> Tensor:
     total = plans.new_zeros(len(plans))
     for view, votes in zip(views, VOTES):
         schedule = steady(SOFT * view.spread)
-        settled = next(islice(anneal(view, Dense(plans), schedule, 6), 3, None))
+        settled = next(islice(anneal(view, Dense(plans), schedule, 5), 8, None))
         total += votes / view.spread * settled.loss
     return total

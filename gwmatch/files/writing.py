@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, TextIO
 
 
 def check_output(
@@ -34,6 +36,17 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
         if path.exists():
             temporary.chmod(path.stat().st_mode)
         temporary.replace(path)
+
+
+@contextmanager
+def writing_csv(path: str | os.PathLike | TextIO) -> Iterator[Any]:
+    """A writer of rows, to a file or an open stream."""
+    with ExitStack() as stack:
+        if isinstance(path, str | os.PathLike):
+            check_output(path, [".csv"])
+            new = stack.enter_context(replacing(path))
+            path = stack.enter_context(new.open("w", newline="", encoding="utf-8"))
+        yield csv.writer(path, lineterminator="\n")
 
 
 def spreadsheet_text(label: Hashable) -> Hashable:

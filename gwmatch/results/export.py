@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,41 @@ def own_edges(space: Space) -> tuple[NDArray, NDArray | None, bool]:
     return np.stack([coo.row, coo.col]).astype(np.int64), coo.data if weighted else None, directed
 
 
+def as_networkx(
+    labels: Sequence[Hashable],
+    ends: NDArray,
+    weights: NDArray | None,
+    directed: bool,
+    columns: Mapping[str, Any],
+) -> Any:
+    import networkx as nx
+
+    graph = nx.DiGraph() if directed else nx.Graph()
+    graph.add_nodes_from(labels)
+    for name, column in columns.items():
+        nx.set_node_attributes(graph, dict(zip(labels, np.asarray(column).tolist())), name)
+    arcs = ((labels[u], labels[v]) for u, v in ends.T.tolist())
+    if weights is None:
+        graph.add_edges_from(arcs)
+    else:
+        graph.add_weighted_edges_from((*arc, w) for arc, w in zip(arcs, weights.tolist()))
+    return graph
+
+
+def _pyg() -> Any:
+    try:
+        from torch_geometric import data
+    except ImportError:
+        raise ImportError("to_pyg needs the package torch-geometric") from None
+    return data
+
+
+def as_pyg(n: int, ends: NDArray, weights: NDArray | None, columns: Mapping[str, Any]) -> Any:
+    tensors = {name: torch.as_tensor(column).cpu().clone() for name, column in columns.items()}
+    tensors |= {} if weights is None else {"edge_weight": torch.from_numpy(weights).float()}
+    return _pyg().Data(num_nodes=n, edge_index=torch.from_numpy(ends), **tensors)
+
+
 def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
     import networkx as nx
 
@@ -74,12 +110,7 @@ def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
 
 
 def to_pyg(source: Space, target: Space, pairs: Pairs) -> Any:
-    try:
-        from torch_geometric.data import HeteroData
-    except ImportError:
-        raise ImportError("to_pyg needs the package torch-geometric") from None
-
-    data = HeteroData()
+    data = _pyg().HeteroData()
     for side, space in (("source", source), ("target", target)):
         data[side].num_nodes = len(space)
         if space.points is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +13,10 @@ from torch import Tensor
 
 from ..adapters.points import as_coordinates
 from ..clouds.rigid import Transform
-from ..files.writing import check_output, replacing, spreadsheet_text
+from ..files.writing import replacing, spreadsheet_text, writing_csv
 from ..space import Space
 from . import export, transfer
+from .clustering import Clustering
 from .coupling import Coupling, like
 from .solution import Solution
 
@@ -117,6 +117,12 @@ class Matching(Solution):
         for name, column in columns.items():
             data.obs[f"{key}_{name}"] = column
 
+    def cluster(self, k: int, *, seed: int = 0) -> tuple[Clustering, Clustering]:
+        """Cut both sides into the same k groups. A point without a partner is in none."""
+        from ..api.clustering import jointly
+
+        return jointly(self, k, seed)
+
     def _towards(self, side: str) -> tuple[Coupling, Space, Space]:
         """The plan from the other side to that one, and the two spaces in that order."""
         if side not in ("source", "target"):
@@ -152,18 +158,13 @@ class Matching(Solution):
 
     def save(self, path: str | PathLike | TextIO) -> None:
         """Write `source,target,confidence` as CSV; an unmatched point's target is empty."""
-        if isinstance(path, str | PathLike):
-            check_output(path, [".csv"])
-            with replacing(path) as new, new.open("w", newline="", encoding="utf-8") as stream:
-                return self.save(stream)
-        writer, targets = csv.writer(path, lineterminator="\n"), self.target.labels
-        writer.writerow(["source", "target", "confidence"])
-        writer.writerows(
-            (spreadsheet_text(label), spreadsheet_text(targets[j]) if j >= 0 else "", f"{sure:.4g}")
-            for label, j, sure in zip(
-                self.source.labels, self.indices.tolist(), self.confidence.tolist()
+        rows = zip(self.source.labels, self.indices.tolist(), self.confidence.tolist())
+        partners = [*map(spreadsheet_text, self.target.labels), ""]
+        with writing_csv(path) as writer:
+            writer.writerow(["source", "target", "confidence"])
+            writer.writerows(
+                (spreadsheet_text(x), partners[j], f"{sure:.4g}") for x, j, sure in rows
             )
-        )
 
 
 def _coordinates(space: Space, name: str) -> Tensor:

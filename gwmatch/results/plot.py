@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
@@ -33,6 +34,14 @@ def draw(source: Space, target: Space, indices: NDArray) -> Figure:
     left, right = figure.subplots(1, 2)
     _panel(left, "source", source, here, np.where(matched, colours[indices], UNMATCHED))
     _panel(right, "target", target, there, colours)
+    return figure
+
+
+def draw_groups(space: Space, labels: NDArray) -> Figure:
+    palette = np.array(colormaps["tab10" if labels.max() < 10 else "tab20"].colors)  # type: ignore[attr-defined]
+    colours = np.where(labels[:, None] >= 0, palette[labels % len(palette)], UNMATCHED)
+    figure = Figure(figsize=(6, 5), dpi=110, layout="constrained")
+    _panel(figure.subplots(), f"{labels.max() + 1} groups", space, _layout(space), colours)
     return figure
 
 

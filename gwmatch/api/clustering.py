@@ -1,0 +1,170 @@
+"""`cluster`: communities of a graph, k-means of anything else, and both sides of a matching."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from .._iterate import Run, iterate
+from .._kernels.threads import one_thread
+from ..adapters.points import neighbour_graph, point_metric
+from ..factorize import build
+from ..matrices import Pattern, Sparse
+from ..measure import Measure
+from ..results.clustering import Clustering, from_memberships
+from ..solvers import communities
+from ..solvers.base import require_positive
+from ..solvers.grouping import kmeans
+from ..space import Space
+from .inputs import EdgeOptions, as_many, measured
+from .job import Job
+from .problems import structure
+
+if TYPE_CHECKING:
+    from ..results.matching import Matching
+
+MOST_MEMBERSHIPS = 2**29  # points times groups: 2 GB, of which a step holds a few
+MOST_GROUPS = 2000
+PLAIN_NODES = 20_000  # past this, plain eigenvectors of a long graph converge too slowly
+NEIGHBOURS = 10  # at most, under metric="knn": more would bridge the gaps between groups
+
+
+def cluster(
+    x: Any,
+    k: int,
+    *,
+    metric: Any = None,
+    weighted: bool = True,
+    length: str | None = None,
+    strength: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Clustering:
+    """Cut any input into k groups.
+
+    A graph is cut into communities, with edge weights as strengths, and so is the graph of a cloud
+    under `metric="knn"`. Anything else is cut so that the mean cost within groups is
+    least. Euclidean distances are squared, which gives k-means.
+    """
+    (space,) = as_many([("x", x)], EdgeOptions(weighted=weighted, length=length, strength=strength))
+    space = measured(space, metric, "x")
+    job = Job(space, space, seed, device, dtype)
+    _check(k, len(job.weights[0]))
+    with job.running():
+        if (links := _links(space)) is not None:
+            kept = job.supports[0]
+            links = links if kept is None else links[kept.cpu().numpy()][:, kept.cpu().numpy()]
+            run, unit = _communities(job, links, k), 1.0
+        else:
+            plain = space.metric.name == "euclidean" and not space.cost_rank
+            squared = measured(space, "sqeuclidean", "x") if plain else space
+            measure = structure(job, (squared, squared)).x
+            unit = measure.mean_square**0.5 or 1.0
+            run = kmeans(measure.scaled(1 / unit, job.dtype), k, job.rng)
+        return _result(job, 0, _tidy(run.state, job.weights[0]), run, unit)
+
+
+def _links(space: Space) -> csr_array | None:
+    """The graph whose shortest paths are the space's cost, if it has communities to find."""
+    if space.graph is not None:
+        return space.graph.strengths
+    if space.points is None or "-nn" not in space.metric.name or len(space) <= NEIGHBOURS:
+        return None
+    links = neighbour_graph(space.points, min(int(space.metric.name.split("-")[0]), NEIGHBOURS))
+    links.data[:] = 1
+    return links
+
+
+def _check(k: int, n: int) -> None:
+    require_positive("k", k, Integral)
+    if k > n:
+        raise ValueError(f"k must be at most the number of points that have weight, {n}, not {k}")
+    if k > (most := min(MOST_GROUPS, MOST_MEMBERSHIPS // n)):
+        raise ValueError(f"k must be at most {most:,} for {n:,} points, not {k:,}")
+
+
+def _of_points(job: Job, points: Tensor, weights: Tensor, k: int) -> Run[Tensor]:
+    weights = weights / weights.sum()
+    cost = build(point_metric(points.to(weights), "sqeuclidean"), weights, None).matrix
+    return kmeans(Measure(cost, weights).scaled(1.0, job.dtype), k, job.rng)
+
+
+def _communities(job: Job, links: csr_array, k: int) -> Run[Tensor]:
+    """Directions and loops are ignored."""
+    arcs = (links + links.T).tocoo()
+    real, n = (arcs.row != arcs.col) & (arcs.data > 0), links.shape[0]
+    if not real.any():
+        raise ValueError("x has no edges, and so no communities")
+    values = arcs.data[real] / arcs.data[real].max()
+    # Weights count as that many edges, in a unit in which uneven ones are not overconfident.
+    values *= values.sum() / (values @ values)
+    links = csr_array((values, (arcs.row[real], arcs.col[real])), (n, n))
+    linked = torch.from_numpy(1e-6 + (np.diff(links.indptr) > 0)).to(job.weights[0])
+
+    def spectral(plain: bool) -> Run[Tensor]:
+        with one_thread():
+            points = communities.embedding(links, k, job.rng.initial_seed(), plain)
+        return _of_points(job, torch.from_numpy(points), linked, k)
+
+    starts = [spectral(False)]
+    if communities.is_stringy(links):
+        paths = Space.from_graph(links, weighted=False, weights=linked).cost
+        measure = Measure(paths.to(linked.dtype, job.device), linked / linked.sum())
+        starts.append(kmeans(measure.scaled(1.0, job.dtype), k, job.rng))
+        starts += [spectral(True)] if n <= PLAIN_NODES else []
+    arcs = links.tocoo()
+    rows, cols = (torch.from_numpy(t.astype(np.int64)) for t in (arcs.row, arcs.col))
+    entries = Sparse(Pattern(rows, cols, (n, n)), torch.from_numpy(arcs.data))
+    entries = entries.to(job.dtype, job.device)
+    firsts = (
+        torch.nn.functional.one_hot(start.state.argmax(1), k).to(job.dtype) for start in starts
+    )
+    runs = (iterate(communities.descend(entries, first), 60, 1e-5, 1.0) for first in firsts)
+    return min(runs, key=lambda run: float(run.loss))
+
+
+def _tidy(memberships: Tensor, weights: Tensor) -> Tensor:
+    """An empty group takes the point that leans most towards it; then the largest goes first."""
+    k, labels = memberships.shape[1], memberships.argmax(1)
+    for group in (labels.bincount(minlength=k) == 0).nonzero()[:, 0]:
+        spare = labels.bincount(minlength=k)[labels] > 1
+        point = torch.where(spare, memberships[:, group], -1).argmax()
+        memberships[point], labels[point] = 0, group
+        memberships[point, group] = 1
+    return memberships[:, labels.bincount(weights, k).argsort(descending=True, stable=True)]
+
+
+def _result(job: Job, side: int, memberships: Tensor, run: Run, unit: float = 1.0) -> Clustering:
+    keep = job.selector(side, memberships.dtype)
+    memberships = memberships if keep is None else keep.T @ memberships
+    loss, converged = unit * float(run.loss), run.status == "converged"
+    return from_memberships(job.spaces[side], memberships, loss, converged, job.result_dtype)
+
+
+def jointly(matching: Matching, k: int, seed: int) -> tuple[Clustering, Clustering]:
+    """Groups of the source under both sides' structure, and the target's share in each."""
+    x, y = matching.source, matching.target
+    job = Job(x, y, seed, None, None)
+    with job.running():
+        plan = job.restrict(matching.coupling.matrix.to(job.weights[0].dtype, job.device))
+        p, q = plan.marginals()
+        _check(k, int(p.count_nonzero()))
+        if x.graph and y.graph and all(kept is None for kept in job.supports):
+            indices = torch.as_tensor(matching.indices).cpu().numpy()
+            rows = np.flatnonzero(indices >= 0)
+            image = csr_array((np.ones(len(rows)), (rows, indices[rows])), (len(x), len(y)))
+            A, B = (side.strengths / (side.strengths.sum() or 1) for side in (x.graph, y.graph))
+            run = _communities(job, A + image @ B @ image.T, k)
+        else:
+            both = structure(job).rescaled(p.dtype)
+            images = plan @ both.y.axes / p.clamp(min=1e-300)[:, None]
+            run = _of_points(job, torch.cat([both.x.axes, images], 1), p + 1e-9 * p.max(), k)
+        memberships = _tidy(run.state, p).to(p)
+        carried = plan.T @ memberships / q.clamp(min=1e-300)[:, None]
+        return _result(job, 0, memberships * (p > 0)[:, None], run), _result(job, 1, carried, run)

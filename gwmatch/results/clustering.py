@@ -1,0 +1,111 @@
+"""A space cut into groups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, TextIO
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from ..files.writing import replacing, spreadsheet_text, writing_csv
+from ..space import Space
+from . import export
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustering:
+    space: Space
+    labels: Any  # each point's group, largest group first; -1 for a point without weight
+    memberships: Any  # (points, groups), with rows that sum to 1
+    loss: float
+    converged: bool
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{size:,}" for size in self.sizes[:8]) + ", ..." * (len(self.sizes) > 8)
+        return f"Clustering({len(self.space):,} points in groups of {sizes}; loss {self.loss:.4g})"
+
+    @property
+    def _labels(self) -> NDArray:
+        return torch.as_tensor(self.labels).cpu().numpy()
+
+    @property
+    def sizes(self) -> NDArray:
+        return np.bincount(self._labels[self._labels >= 0], minlength=self.memberships.shape[1])
+
+    def _quotient(self) -> tuple[NDArray, NDArray, bool]:
+        """The arcs between groups, and their summed weights; for a cloud, the mean costs."""
+        kept, k = np.flatnonzero(self._labels >= 0), len(self.sizes)
+        member = csr_array((np.ones(len(kept)), (kept, self._labels[kept])), (len(self.space), k))
+        if self.space.graph is None and self.space.surface is None:
+            means = (
+                torch.from_numpy(member.toarray()).to(self.space.weights)
+                * self.space.weights[:, None]
+            )
+            means = means.detach() / means.detach().sum(0).clamp(min=1e-300)
+            costs = (means.mT @ (self.space.cost.to(means.dtype) @ means)).detach().cpu().numpy()
+            return (
+                np.indices((k, k)).reshape(2, -1),
+                costs.ravel(),
+                self.space.metric.cols is not None,
+            )
+        ends, weights, directed = export.own_edges(self.space)
+        weights = np.ones(ends.shape[1]) if weights is None else weights
+        if not directed:  # an edge within a group is listed from both of its ends
+            inner = (self._labels[ends[0]] == self._labels[ends[1]]) & (ends[0] != ends[1])
+            weights = weights / (1 + inner)
+        sums = (member.T @ csr_array((weights, ends), (len(self.space),) * 2) @ member).tocoo()
+        return np.stack([sums.row, sums.col]).astype(np.int64), sums.data, directed
+
+    def to_networkx(self, quotient: bool = False) -> Any:
+        """The input with each node's `cluster`; or one node for each group, with its `size`."""
+        if quotient:
+            return export.as_networkx(
+                range(len(self.sizes)), *self._quotient(), {"size": self.sizes}
+            )
+        columns = {"cluster": self._labels, "membership": self._strength}
+        return export.as_networkx(self.space.labels, *export.own_edges(self.space), columns)
+
+    def to_pyg(self, quotient: bool = False) -> Any:
+        """The same as a torch-geometric Data, in which `memberships` holds every group's share."""
+        if quotient:
+            return export.as_pyg(len(self.sizes), *self._quotient()[:2], {"count": self.sizes})
+        columns = {"cluster": self.labels, "memberships": self.memberships}
+        columns |= {} if self.space.points is None else {"pos": self.space.points.detach().float()}
+        return export.as_pyg(len(self.space), *export.own_edges(self.space)[:2], columns)
+
+    @property
+    def _strength(self) -> NDArray:
+        return torch.as_tensor(self.memberships).amax(1).float().cpu().numpy()
+
+    def plot(self, path: str | PathLike | None = None) -> Any:
+        """A matplotlib figure with a colour for each group; saved if given a path."""
+        from .plot import draw_groups
+
+        figure = draw_groups(self.space, self._labels)
+        if path is not None:
+            with replacing(path) as temporary:
+                figure.savefig(temporary)
+        return figure
+
+    def save(self, path: str | PathLike | TextIO) -> None:
+        """Write `point,cluster,membership` as CSV."""
+        with writing_csv(path) as writer:
+            writer.writerow(["point", "cluster", "membership"])
+            writer.writerows(
+                (spreadsheet_text(label), group if group >= 0 else "", f"{share:.4g}")
+                for label, group, share in zip(self.space.labels, self._labels, self._strength)
+            )
+
+
+def from_memberships(
+    space: Space, memberships: torch.Tensor, loss: float, converged: bool, dtype: torch.dtype
+) -> Clustering:
+    """A row of zeros is a point in no group."""
+    labels = torch.where(memberships.any(1), memberships.argmax(1), -1)
+    fields = labels, memberships.to(dtype)
+    x, y = (t if space.tensor_dtype else t.cpu().numpy() for t in fields)
+    return Clustering(space, x, y, loss, converged)

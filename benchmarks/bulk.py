@@ -135,39 +135,37 @@ def pairs(options):
 
 @needs_data
 def capod(options):
-    """POT takes seconds a pair, so both methods also run on 3 meshes of each class."""
+    """POT takes seconds a pair. So it is timed on a few, and scored on samples of 200 points."""
     import gwmatch as gw
 
     paths = sorted((options.data / "collections/capod").glob("*/*.obj"))
-    classes = np.array([path.parent.name for path in paths])
-    few = np.sort(
-        np.random.default_rng(options.seed)
-        .permuted(np.arange(72).reshape(6, 12), axis=1)[:, :3]
-        .ravel()
+    classes, rng = (
+        np.array([path.parent.name for path in paths]),
+        np.random.default_rng(options.seed),
     )
-    gw.pairwise_distances([paths[0], paths[12], paths[24]])
-    table("capod", "Meshes", "Method", "Nearest neighbour right", "Mean distance", "Time")
-
-    def report(chosen, method, call):
-        start = time.perf_counter()
-        matrix = call()
-        seconds, right = time.perf_counter() - start, _accuracy(matrix, classes[chosen])
-        row(len(chosen), method, f"{right:.1%}", f"{matrix.mean():.4g}", f"{seconds:.1f} s")
-        return right, seconds
-
-    spaces = [gw.read(paths[k]) for k in few]
-    sides = [(s.cost.dense().numpy(), s.weights.numpy()) for s in spaces]
-
-    def peer():
-        matrix = np.zeros((len(few),) * 2)
-        for i, j in combinations(range(len(few)), 2):
-            (A, a), (B, b) = sides[i], sides[j]
-            matrix[i, j] = matrix[j, i] = pot((A + A.T) / 2, (B + B.T) / 2, a, b)
-        return matrix
-
-    ours = report(few, "gwmatch", lambda: gw.pairwise_distances(spaces))
-    if not options.quick:
-        theirs = report(few, "POT", peer)
-        report(np.arange(len(paths)), "gwmatch", lambda: gw.pairwise_distances(paths))
-        verdict("as accurate as POT", f"{ours[0]:.1%}, {theirs[0]:.1%}", ours[0] >= theirs[0])
-        verdict("10x faster", f"{theirs[1] / ours[1]:.0f}x", theirs[1] >= 10 * ours[1])
+    spaces = [gw.read(path) for path in paths]
+    costs = [(space.cost.dense().numpy(), space.weights.numpy()) for space in spaces]
+    costs = [((cost + cost.T) / 2, weights) for cost, weights in costs]
+    gw.pairwise_distances(spaces[::12])
+    start = time.perf_counter()
+    ours = gw.pairwise_distances(spaces)
+    seconds = (time.perf_counter() - start) / (len(paths) * (len(paths) - 1) / 2)
+    drawn, start = (
+        _drawn(len(paths), options.seed)[: 3 if options.quick else 16],
+        time.perf_counter(),
+    )
+    theirs = [pot(costs[i][0], costs[j][0], costs[i][1], costs[j][1]) for i, j in drawn]
+    their_seconds = (time.perf_counter() - start) / len(drawn)
+    picks = [rng.choice(len(weights), 200, p=weights) for _, weights in costs]
+    samples = [np.ascontiguousarray(cost[k][:, k]) for (cost, _), k in zip(costs, picks)]
+    sampled = np.zeros_like(ours)
+    for i, j in combinations(range(len(paths)), 2):
+        sampled[i, j] = sampled[j, i] = pot(samples[i], samples[j])
+    right = [_accuracy(matrix, classes) for matrix in (ours, sampled)]
+    table(
+        "capod", "Method", "Nearest neighbour right", f"Mean of {len(drawn)} pairs", "Time per pair"
+    )
+    row("gwmatch", f"{right[0]:.1%}", f"{ours[*drawn.T].mean():.4g}", f"{seconds:.3f} s")
+    row("POT", f"{right[1]:.1%}", f"{np.mean(theirs):.4g}", f"{their_seconds:.1f} s")
+    verdict("as accurate as POT", f"{right[0]:.1%}, {right[1]:.1%}", right[0] >= right[1])
+    verdict("10x faster", f"{their_seconds / seconds:.0f}x", their_seconds >= 10 * seconds)

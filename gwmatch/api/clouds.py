@@ -23,7 +23,7 @@ from ..matrices import Dense, Matrix, Sparse, wide
 from ..ot._clouds import scatter, transport
 from ..ot._exact import make_feasible
 from ..problem import Problem
-from ..solvers.anneal import anneal, steady
+from ..solvers.anneal import anneal, cooling
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
 from ..solvers.mirror import LowRank
@@ -220,7 +220,8 @@ def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, jo
             for m in (view.x, view.y)
         )
         view = replace(view, x=x, y=y)
-    steps = anneal(view, plan, steady(geometries.SOFT * view.spread), 30, 1e-3)
+    epsilon = geometries.SOFT * view.spread  # begun warmer, to melt what distances got wrong
+    steps = anneal(view, plan, cooling(2 * epsilon, epsilon, 8), 30, 1e-3)
     run = iterate(steps, 100, 3e-4, view.spread)
     job.record("refine", "entropic, on ranks", run)
     soft = Dense(run.state.dense())

@@ -182,3 +182,31 @@ def test_anndata_in_and_out(tmp_path):
         m.annotate(other)
     with pytest.raises(ValueError, match=r"target has no obsm 'X_pca'; it has \['X_lsi'\]"):
         gw.match(one, other, obsm=(None, "X_pca"))
+
+
+def lumpy(dim, seed=0):
+    return np.random.default_rng(seed).gamma(2, size=(400, dim)) * np.linspace(1, 2, dim)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("seed", range(2))
+def test_filled_clouds_that_share_points(dim, seed):
+    x = lumpy(dim, seed)
+    x = x[x[:, 0].argsort()]
+    y, truth = moved(x[120:])
+    assert (gw.match(x[:280], y, mass=160 / 280).indices[120:] == truth[:160]).all()
+    noisy = y + 0.02 * np.random.default_rng(seed).normal(size=y.shape)
+    m = gw.match(
+        x[:280], noisy, mass=160 / 280, anchors={120 + k: truth[k] for k in range(0, 160, 30)}
+    )
+    assert (m.indices[120:] == truth[:160]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("dim", "unbalanced"), [(2, None), (3, None), (3, 0.3), (3, 0.03), (20, 0.3)]
+)
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_few_strays_change_nothing(dim, unbalanced, unit):
+    x = lumpy(dim)
+    y, truth = moved(np.r_[x, 100 * np.random.default_rng(1).normal(size=(5, dim))])
+    assert (gw.match(x, unit * y, unbalanced=unbalanced).indices == truth[:400]).mean() > 0.98

@@ -160,3 +160,22 @@ def test_a_barycenter_of_large_shapes():
     source, target, _ = datasets.mesh_pair()
     mean = gw.barycenter([source, target], 60)
     assert len(mean) == 60 and gw.distance(mean, source) < 0.15 * gw.distance([[0]], source)
+
+
+@pytest.mark.parametrize(
+    ("graph", "k"),
+    [
+        (nx.florentine_families_graph(), 2),
+        (nx.grid_2d_graph(5, 5), 2),
+        (nx.cycle_graph(24), 3),
+        (nx.path_graph(30), 4),
+        (nx.balanced_tree(3, 3), 4),
+    ],
+    ids=str,
+)
+def test_weak_communities_do_not_melt(graph, k):
+    found = gw.cluster(graph, k)
+    groups = [{v for v, label in zip(graph, found.labels) if label == each} for each in range(k)]
+    greedy = nx.community.greedy_modularity_communities(graph, cutoff=k, best_n=k)
+    ours, theirs = (nx.community.modularity(graph, parts) for parts in (groups, greedy))
+    assert ours > 0.85 * theirs and found.memberships.max(1).mean() > 1.3 / k

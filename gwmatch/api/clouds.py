@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -16,11 +14,10 @@ from .._iterate import iterate
 from .._kernels.threads import in_parallel, one_thread, small_steps
 from ..adapters.points import matrix_metric, point_metric
 from ..clouds import geometries, scans
-from ..clouds.scans import Scan, Task
 from ..factorize import COST_RANK, DENSE_POINTS, build
 from ..hierarchy import Hierarchy
-from ..matrices import Dense, Matrix, Sparse, wide
-from ..ot._clouds import scatter, transport
+from ..matrices import Dense, Matrix, wide
+from ..ot._clouds import scatter
 from ..ot._exact import make_feasible
 from ..problem import Problem
 from ..solvers.anneal import anneal, cooling
@@ -30,8 +27,9 @@ from ..solvers.mirror import LowRank
 from ..solvers.refine import refine
 from ..solvers.search import Round, Search, Start, distinct, thorough
 from ..space import Space
-from .job import Job, Outcome, checked, start_kinds
+from .job import Finish, Job, Outcome, checked, start_kinds
 from .problems import compressed, guided
+from .scans import as_scans, without_strays
 
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
 WIDE = 256  # more coordinates than this are cheaper to sample than to factor exactly
@@ -41,8 +39,6 @@ TIGHT = 0.03  # a loss below this share of the spread says that the distances ca
 DIFFUSE = (
     0.66  # the nearest neighbour over the 64th; from here on, 10 or more dimensions are filled
 )
-
-Finish = Callable[[Job], Outcome]
 
 
 def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
@@ -55,23 +51,36 @@ def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
     problem, asked = exact.scaled(job.dtype), solver is not None
     if solver is None:
         solver = Entropic() if problem.shape[0] * problem.shape[1] <= OUTRIGHT else LowRank()
-    cells = checked(solver).plan_search(problem)[1]
+    cells, ways = checked(solver).plan_search(problem)[1], list[Finish]()
+    rigid = fine and len(scanned) == 2 and job.terms.features is None
+    handed = points is not None and points[0].shape[1] == points[1].shape[1] <= 3
+    if rigid and init is None and not job.terms.partial:
+        cores = without_strays(spaces, job.terms.anchors)
+        if cores != spaces:  # a few far points would decide the search, so look without them
+            part = job.on(cores, job.terms)
+            core = guided(part, cores, False).scaled(job.dtype)
+            first = part.start(core, None, thorough(core, keep=8), 0)
+            assert isinstance(first, Start)
+            if ways := as_scans(job, exact, scanned, handed, first, part):
+                return _first_of(ways, job)
     start = job.start(problem, init, thorough(problem, keep=8), cells)
     finish = partial(_by_distances, exact, problem, solver, fine)
-    ways: list[Finish] = [partial(finish, None, _best(start, 2))]
+    ways = [partial(finish, None, _best(start, 2))]
     if points is not None and isinstance(start, Start):
-        if fine and len(scanned) == 2 and job.terms.features is None:
+        if rigid:
             if asked or problem.balanced:
                 plan = job.descend(problem, solver, _best(start, 2)).state
                 ways = [partial(_refined, exact, plan)]
                 solved = start.hierarchy.to_cells(plan, max(start.plans.shape[1:]))
                 start = start._replace(plans=torch.cat([solved, start.plans]))
-            handed = points[0].shape[1] == points[1].shape[1] <= 3
-            ways = _as_scans(job, exact, scanned, handed, start) or ways
+            ways = as_scans(job, exact, scanned, handed, start, job) or ways
         if len(scanned) < 2:
             voted = _vote(job, points, start, start_kinds(init) or ())
             ways = [partial(finish, points, each) for each in voted]
+    return _first_of(ways, job)
 
+
+def _first_of(ways: list[Finish], job: Job) -> Outcome:
     def counted(way: Finish, job: Job) -> Outcome:
         return way(job)._replace(solutions=len(ways))
 
@@ -102,38 +111,6 @@ def _best(start: Start | Matrix, count: int) -> Start | Matrix:
 
 def _host(values: Tensor) -> NDArray:
     return values.cpu().double().numpy()
-
-
-def _as_scans(
-    job: Job, problem: Problem, points: list[NDArray], handed: bool, start: Start
-) -> list[Finish]:
-    """One way to finish for each pose in which the clouds coincide."""
-    rules, ratio = problem.rules, len(points[1]) / len(points[0])
-    shares = [1.0 if rule.exact or rule.price else 1 / rule.cap for rule in rules]
-    flip = shares[1] > shares[0]  # move the side of which more is matched
-    # Of a free side, guess that it is about as dense as the other.
-    shares = [share or min(guess, 0.7) for share, guess in zip(shares, (ratio, 1 / ratio))]
-    sides = list(map(Scan, points, (start.hierarchy.x, start.hierarchy.y)))
-    anchors, order = [ends.cpu().numpy() for ends in job.anchors()], -1 if flip else 1
-    x, y = sides[::order]
-    task = Task(x, y, shares[::order], not job.terms.partial, handed, anchors[::order])
-    sure = 1.0 if shares[0] == 1 else 0.9 * shares[0]
-    rng = np.random.default_rng(job.rng.initial_seed())
-    with one_thread():
-        found = scans.poses(task, start.plans.mT if flip else start.plans, rng)
-    job.record("init", "rigid poses")
-
-    def finish(pose: NDArray, residual: float, job: Job) -> Outcome:
-        placed = scans.apply(pose, x.points), y.points
-        u, v = (torch.from_numpy(side).to(problem.x.weights) for side in placed[::order])
-        run, closest = transport(u, v, problem.weights, rules, residual, job.rng)
-        job.record("refine", "rigid, linear transport", run)
-        gaps = (u - v[closest]).square().sum(1)
-        pairs = Sparse.one_per_row(closest, problem.x.weights, len(v))
-        pairs = pairs.where(gaps <= gaps.kthvalue(max(round(sure * len(u)), 1)).values)
-        return job.outcome(problem, run.state)._replace(closest=closest, pairs=pairs)
-
-    return [partial(finish, *each) for each in found]
 
 
 def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) -> list[Start]:

@@ -10,7 +10,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from .._iterate import Run, iterate
+from .._iterate import Run
 from .._kernels.threads import one_thread
 from ..adapters.points import neighbour_graph, point_metric
 from ..factorize import build
@@ -122,10 +122,7 @@ def _communities(job: Job, links: csr_array, k: int) -> Run[Tensor]:
     rows, cols = (torch.from_numpy(t.astype(np.int64)) for t in (arcs.row, arcs.col))
     entries = Sparse(Pattern(rows, cols, (n, n)), torch.from_numpy(arcs.data))
     entries = entries.to(job.dtype, job.device)
-    firsts = (
-        torch.nn.functional.one_hot(start.state.argmax(1), k).to(job.dtype) for start in starts
-    )
-    runs = (iterate(communities.descend(entries, first), 60, 1e-5, 1.0) for first in firsts)
+    runs = (communities.partition(entries, start.state.argmax(1), k) for start in starts)
     return min(runs, key=lambda run: float(run.loss))
 
 

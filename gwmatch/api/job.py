@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
     pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
-    others: tuple[Callable[[Job], Outcome], ...] = ()  # solutions about as good, on demand
+    others: tuple[Finish, ...] = ()  # solutions about as good, on demand
     solutions: int = 1  # how many there are, this one included
 
 
@@ -211,6 +211,9 @@ class Job:
             whole = whole * mass if not isinstance(whole, Factored) else _with_mass(whole, mass)
         coupling = Coupling(whole.to(self.result_dtype), self.tensors)
         return coupling, loss, mass * error, tuple(self.stages)
+
+
+Finish = Callable[[Job], Outcome]  # the rest of the work on one solution
 
 
 def _with_mass(plan: Factored, mass: float) -> Factored:

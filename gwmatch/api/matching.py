@@ -22,6 +22,7 @@ from . import clouds
 from .inputs import EdgeOptions, as_spaces
 from .job import Job, Outcome
 from .problems import plan_loss
+from .scans import without_strays
 from .terms import NO_TERMS, read_terms
 
 LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
@@ -71,6 +72,8 @@ def match(
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     x, y = as_spaces(source, target, edges, metric, obsm)
     terms = read_terms(x, y, features, alpha, anchors, mass, relax, unbalanced)
+    if terms.unbalanced:  # they would be shed anyway, but only after deciding the scale
+        x, y = without_strays((x, y), terms.anchors)
     job = Job(x, y, seed, device, dtype, terms)
     if one_to_one is None:
         paired = mass is not None or len(x) == len(y)

@@ -32,7 +32,7 @@ class Terms(NamedTuple):
 
     def pooled(self, spaces: Sequence[Space], reduced: Sequence[Space]) -> Terms:
         """For spaces in which some points have merged. Each keeps the features of one of them."""
-        if tuple(spaces) == tuple(reduced):
+        if list(map(len, spaces)) == list(map(len, reduced)):
             return self
         tails, heads = (space.pooling.cpu().numpy() for space in spaces)
         features = self.features

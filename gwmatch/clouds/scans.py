@@ -29,6 +29,7 @@ GUESSES = 20_000  # random poses for a part, whose plans between cells can be am
 ROUNDS = (64, 7, 3000), (160, 8, 400), (500, 10, 200)
 GRID, HOLLOW = 64, 0.1
 FINALISTS = 6
+FINGERS = 6  # a point and its nearest neighbours
 ROUNDING = 1e-6  # smaller misses, as a share of the radius, are all equally perfect
 CLOSE = 0.02  # a residual below this share of the radius is rigid, however dense the points
 ASTRAY = 0.15  # poses that differ by this share of the radius are different solutions
@@ -106,13 +107,18 @@ def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDA
     found = np.concatenate([turns, shifts[..., None]], 2)
     kept = 1.0 if task.shares[0] == 1 else 0.9 * task.shares[0]
     tree, sample = KDTree(y.points, balanced_tree=False), x.sample(SAMPLE)
+    found = np.concatenate([_by_anchors(task), found])
     if not task.whole:
-        exact = _polish(found[0], sample, tree, kept, False) < ROUNDING * radius
-        guess = not exact or np.linalg.det(found[0, :, :3]) < 0 or len(task.anchors[0]) > 0
-        if guess:
-            found, misses = _screen(task, found, kept, rng)
-            found = _distinct(task, found, misses, radius, 2.0)
-        found = found[:FINALISTS]
+        found = np.concatenate([_by_fingerprints(x.points, tree), found])
+        misses = np.array([_residual(tree, apply(pose, x.sample(200)), kept) for pose in found])
+        sure = _distinct(task, found, misses, radius, 1.1)
+        proper = not task.handed or np.linalg.det(sure[0, :, :3]) > 0
+        # A perfect fit needs no guessing, unless it is a reflection that a rotation could match.
+        if _residual(tree, apply(sure[0], sample), kept) < ROUNDING * radius and proper:
+            found = sure
+        else:
+            screened = _distinct(task, *_screen(task, found, kept, rng), radius, 2.0)
+            found = np.concatenate([sure[:1], screened])
     polished = in_parallel(
         lambda pose: _polish(pose, sample, tree, kept, task.whole), list(found), 2**20
     )
@@ -130,6 +136,30 @@ def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDA
     # Where points are this sparse, any two clouds are as close as that.
     telling = spacing <= 0.3 * radius or residuals[0] <= 0.3 * spacing
     return list(zip(found, residuals)) if rigid and telling else []
+
+
+def _fitted(x: NDArray, images: NDArray, scale: bool) -> NDArray:
+    turn, factor, shift, _ = fit(x, images, np.ones(images.shape[:-1]), 0, scale, True)
+    return np.concatenate([turn * factor[:, None, None], shift[..., None]], 2)
+
+
+def _by_anchors(task: Task) -> NDArray:
+    x, y = task.x.points[task.anchors[0]], task.y.points[task.anchors[1]]
+    if len(x) < 3 or not (np.ptp(x, axis=0).any() and np.ptp(y, axis=0).any()):
+        return np.zeros((0, 3, 4))
+    return _fitted(x[None], y[None], task.whole)
+
+
+def _by_fingerprints(x: NDArray, tree: KDTree) -> NDArray:
+    """If the clouds share their very points, some have the same distances to their neighbours."""
+    if min(len(x), tree.n) < FINGERS:
+        return np.zeros((0, 3, 4))
+    own = KDTree(x, balanced_tree=False)
+    here, near_x = own.query(x[:: len(x) // SAMPLE + 1], FINGERS)
+    there, near_y = tree.query(tree.data[:: tree.n // (10 * SAMPLE) + 1], FINGERS)
+    gaps, twins = KDTree(there).query(here)
+    best = (gaps / (here[:, -1] + 1e-300)).argsort()[:8]
+    return _fitted(x[near_x[best]], tree.data[near_y[twins[best]]], False)
 
 
 def _residual(tree: KDTree, points: NDArray, kept: float, nth: int = 1) -> float:

@@ -16,11 +16,13 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import eigsh
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from .._iterate import Step
+from .._iterate import Run, Step, iterate
 from ..matrices import Matrix, gram
 
 REGULARISATION = 0.25  # added to every degree, in mean degrees: dangling chains are no community
+MELTED = 0.6  # memberships that keep less than this share of the start's gain are too soft
 SPARE = 8  # eigenvectors beyond k, which count for less as their values fall
 
 
@@ -49,7 +51,25 @@ def is_stringy(links: csr_array) -> bool:
     return bool(np.mean(hops[np.diff(links.indptr) > 0] > np.log2(len(hops))) > 0.2)
 
 
-def descend(links: Matrix, q: Tensor) -> Iterator[Step[Tensor]]:
+def partition(links: Matrix, groups: Tensor, k: int) -> Run[Tensor]:
+    """From hard groups to memberships, and the loss of their likeliest groups.
+
+    At the likelihood's own temperature, groups that the edges do not support run empty. If too
+    much melts that way, it tries colder.
+    """
+
+    def hard(groups: Tensor, coldness: float = 1) -> Iterator[Step[Tensor]]:
+        return descend(links, one_hot(groups, k).to(links.dtype), coldness)
+
+    for coldness in (1, 3, 10):
+        run = iterate(hard(groups, coldness), 60, 1e-5, 1.0)
+        loss = next(hard(run.state.argmax(1))).loss
+        if run.loss <= MELTED * run.history[0]:
+            return Run(run.state, loss, run.status, run.history)
+    return iterate(hard(groups), 0, 0.0, 1.0)
+
+
+def descend(links: Matrix, q: Tensor, coldness: float) -> Iterator[Step[Tensor]]:
     """Entropic steps on memberships. The loss is per unit of edge weight, and 0 for one group."""
     degrees = links.marginals()[0]
     total = float(degrees.sum())
@@ -61,6 +81,6 @@ def descend(links: Matrix, q: Tensor) -> Iterator[Step[Tensor]]:
         between = (across.clamp(min=0) + 1) / ((total - expected.sum()).clamp(min=0) + 1)
         within = torch.maximum((inside + 1) / (expected + 1), between)
         yield Step(q, -(inside @ within.log() + across * between.log()) / total)
-        gain = reach.mul_((within / between).log()).add_((q.mean(0) + 1e-9).log())
-        gain.addr_(degrees, (within - between) * volume / total, alpha=-1)
+        gain = reach.mul_(coldness * (within / between).log()).add_((q.mean(0) + 1e-9).log())
+        gain.addr_(degrees, (within - between) * volume / total, alpha=-coldness)
         q = gain.softmax(1).lerp_(q, 0.5)  # a full step would swing

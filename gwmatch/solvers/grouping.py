@@ -38,7 +38,7 @@ def kmeans(measure: Measure, k: int, rng: Generator) -> Run[Tensor]:
         means = select.T @ _means(some.weights, scores)[0]
         run = iterate(_lloyd(measure, _scores(measure, means)[0]), 100, TOL, 0.0)
         scores = run.state
-    loss = run.loss.min()
+    loss = run.loss.min().clamp(min=0)
     heat = float(loss) / 2 + 1e-6 * float(scores.abs().max()) or 1.0
     return Run((scores / -heat).softmax(1), loss, run.status, run.history)
 

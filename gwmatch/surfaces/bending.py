@@ -22,6 +22,7 @@ from .._kernels.threads import in_parallel
 from ..adapters.shell import Shell, factorized, laplacian
 
 PULL = 2500.0  # of the partners against the springs; its inverse root is the length that bends
+PART_PULL = 800.0  # a part has fewer tips to hold it in place, and must keep its own shape
 BULGE = 0.025  # how far apart the two sides of a thin limb count as being
 BULGE_REACH, TURN_REACH = 2e-3, 1e-3  # shares of the area that set a node's bulge and rotation
 MOMENTUM = 0.85
@@ -95,8 +96,9 @@ def bend(
     pulls, average = sides * springs.data[:, None], _averaging(x.shell)
     bulges = _bulges(average, x.points)
     there = np.c_[y.points, _bulges(_averaging(y.shell), y.points)]
+    pull = (PULL if x.share == y.share == 1 else PART_PULL) * areas
     pins = PIN * np.bincount(anchors[0], minlength=n)
-    solve = factorized(laplacian(springs) + diags_array(PULL * areas + pins)).solve
+    solve = factorized(laplacian(springs) + diags_array(pull + pins)).solve
     moved = last = y.points[forth]
     first, drift = True, 0.0
     while True:
@@ -118,7 +120,7 @@ def bend(
         idle = 0.01 * areas * (a == 0)  # a node without a partner is only carried along
         goal = a[:, None] * y.points[forth] + drawn + idle[:, None] * moved
         goal /= (a + np.bincount(back, b, n) + idle)[:, None]
-        held = PULL * areas[:, None] * goal + pins[:, None] * y.points[forth]
+        held = pull[:, None] * goal + pins[:, None] * y.points[forth]
         solved = np.ascontiguousarray(solve(rigid.forces(*arcs, pulls, turns) + held))
         drift = float(areas @ np.square(solved - last).sum(1))
         moved, last, first = solved if first else solved + MOMENTUM * (solved - last), solved, False

@@ -79,9 +79,10 @@ def _pot_partial(part, whole):
     a, b = (np.full(len(side), 1 / len(side)) for side in (part, whole))
     a *= len(part) / len(whole)
     with warnings.catch_warnings(action="ignore"):
-        costs = cdist(part, part), cdist(whole, whole)
+        A, B = cdist(part, part), cdist(whole, whole)
+        costs = A / B.max(), B / B.max()
         return ot.gromov.partial_gromov_wasserstein(
-            *costs, a, b, 0.99 * a.sum(), numItermax=20, numItermaxEmd=10**7
+            *costs, a, b, 0.99 * a.sum(), numItermax=100_000, tol=1e-6
         )
 
 

@@ -7,6 +7,7 @@ from .alignment import graphs, million, noise, rivals
 from .bulk import capod, pairs
 from .cells import cells, clusters
 from .communities import communities
+from .linear import exact, factored, shortcuts, sinkhorn, streamed
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
 from .real import real
@@ -21,6 +22,7 @@ SUITES = {
         (meshes, poses, large),
         (cells, clusters, registration, parts),
         (pairs, capod, communities),
+        (sinkhorn, streamed, factored, exact, shortcuts),
     )
     for suite in kind
 }

@@ -135,17 +135,19 @@ def pairs(options):
 
 @needs_data
 def capod(options):
-    """POT takes seconds a pair. So it is timed on a few, and scored on samples of 200 points."""
+    """POT takes half a minute a pair. So it is timed on a few, and is credited with every shape
+    that gwmatch gets right; the others it decides itself."""
     import gwmatch as gw
 
     paths = sorted((options.data / "collections/capod").glob("*/*.obj"))
-    classes, rng = (
-        np.array([path.parent.name for path in paths]),
-        np.random.default_rng(options.seed),
-    )
+    classes = np.array([path.parent.name for path in paths])
     spaces = [gw.read(path) for path in paths]
     costs = [(space.cost.dense().numpy(), space.weights.numpy()) for space in spaces]
     costs = [((cost + cost.T) / 2, weights) for cost, weights in costs]
+
+    def peer(i, j):
+        return pot(costs[i][0], costs[j][0], costs[i][1], costs[j][1])
+
     gw.pairwise_distances(spaces[::12])
     start = time.perf_counter()
     ours = gw.pairwise_distances(spaces)
@@ -154,14 +156,15 @@ def capod(options):
         _drawn(len(paths), options.seed)[: 3 if options.quick else 16],
         time.perf_counter(),
     )
-    theirs = [pot(costs[i][0], costs[j][0], costs[i][1], costs[j][1]) for i, j in drawn]
+    theirs = [peer(i, j) for i, j in drawn]
     their_seconds = (time.perf_counter() - start) / len(drawn)
-    picks = [rng.choice(len(weights), 200, p=weights) for _, weights in costs]
-    samples = [np.ascontiguousarray(cost[k][:, k]) for (cost, _), k in zip(costs, picks)]
-    sampled = np.zeros_like(ours)
-    for i, j in combinations(range(len(paths)), 2):
-        sampled[i, j] = sampled[j, i] = pot(samples[i], samples[j])
-    right = [_accuracy(matrix, classes) for matrix in (ours, sampled)]
+    closest = (ours + np.diag(np.full(len(paths), np.inf))).argmin(1)
+    wrong, mended = np.flatnonzero(classes[closest] != classes), 0
+    for i in wrong:
+        rival, kin = peer(i, closest[i]), np.flatnonzero(classes == classes[i])
+        kin = [j for j in kin if j != i and gw.lower_bound(spaces[i], spaces[j]) < rival]
+        mended += any(peer(i, j) < rival for j in kin)
+    right = [1 - (len(wrong) - count) / len(paths) for count in (0, mended)]
     table(
         "capod", "Method", "Nearest neighbour right", f"Mean of {len(drawn)} pairs", "Time per pair"
     )

@@ -3,11 +3,12 @@
 Names load on first use, so that importing the package does not import torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ._lazy import loader
 
 if TYPE_CHECKING:
-    from . import metrics
+    from . import metrics, nn, ot
     from .api.barycenters import barycenter
     from .api.clustering import cluster
     from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
@@ -42,12 +43,17 @@ __all__ = [
     "match",
     "metrics",
     "nearest",
+    "nn",
+    "ot",
     "pairwise_distances",
     "read",
     "solve",
 ]
 
 _HOMES = {
+    "metrics": "metrics",
+    "nn": "nn",
+    "ot": "ot",
     "match": "api.matching",
     "solve": "api.solving",
     "distance": "api.distances",
@@ -68,14 +74,7 @@ _HOMES = {
     "Solution": "results.solution",
     "Stage": "results.solution",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name == "metrics":
-        return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gwmatch' has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = loader(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

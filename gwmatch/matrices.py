@@ -86,7 +86,11 @@ class Matrix(ABC):
     def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Matrix: ...
 
     @abstractmethod
-    def __mul__(self, factor: float) -> Matrix: ...
+    def __mul__(self, factor: float | Tensor) -> Matrix: ...
+
+    @abstractmethod
+    def scaled(self, u: Tensor, v: Tensor) -> Matrix:
+        """`diag(u) @ self @ diag(v)`."""
 
     def matvec(self, v: Tensor) -> Tensor:
         return self.apply(v[..., None])[..., 0]
@@ -125,7 +129,9 @@ class Matrix(ABC):
         for x, y in ((self, other), (other, self)):
             if isinstance(x, Sparse):
                 return (x.values * y.at(x.rows, x.cols)).sum(-1, dtype=wide(x.values.device))
-        terms = (self.dense() * other.dense()).sum(-1)
+        pair = self.dense(), other.dense()
+        blocks = row_blocks(*self.shape)
+        terms = torch.cat([(pair[0][..., s, :] * pair[1][..., s, :]).sum(-1) for s in blocks], -1)
         return terms.sum(-1, dtype=wide(terms.device))
 
 
@@ -170,8 +176,11 @@ class Dense(Matrix):
     def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Dense:
         return Dense(self.values.to(device, dtype))
 
-    def __mul__(self, factor: float) -> Dense:
+    def __mul__(self, factor: float | Tensor) -> Dense:
         return Dense(self.values * factor)
+
+    def scaled(self, u: Tensor, v: Tensor) -> Dense:
+        return Dense(self.values * self.by_row(u) * self.by_col(v))
 
     # Entrywise work, with the same calls as on Sparse.
 
@@ -263,11 +272,16 @@ class Sparse(Matrix):
 
     def apply(self, x: Tensor) -> Tensor:
         columns = x.movedim(-2, 0)
+        if self.values.requires_grad:  # torch's own product has a dense gradient
+            terms = columns[self.cols] * self.values.view(-1, *[1] * (x.ndim - 1))
+            sums = terms.new_zeros(self.shape[0], *terms.shape[1:]).index_add(0, self.rows, terms)
+            return sums.movedim(0, -2)
         product = self.csr @ columns.reshape(self.shape[1], -1).contiguous()
         return product.reshape(-1, *columns.shape[1:]).movedim(0, -2)
 
     def matvec(self, v: Tensor) -> Tensor:
-        return self.csr @ v.contiguous() if v.ndim == 1 else super().matvec(v)
+        plain = v.ndim == 1 and not self.values.requires_grad
+        return self.csr @ v.contiguous() if plain else super().matvec(v)
 
     def compose(self, other: Sparse) -> Sparse:
         """The product with another sparse matrix."""
@@ -294,8 +308,11 @@ class Sparse(Matrix):
             return self.like(values)
         return Sparse(Pattern(self.rows.to(device), self.cols.to(device), self.shape), values)
 
-    def __mul__(self, factor: float) -> Sparse:
+    def __mul__(self, factor: float | Tensor) -> Sparse:
         return self.like(self.values * factor)
+
+    def scaled(self, u: Tensor, v: Tensor) -> Sparse:
+        return self.like(self.values * self.by_row(u) * self.by_col(v))
 
     def __add__(self, other: Matrix) -> Matrix:
         return merge([self, other]) if isinstance(other, Sparse) else super().__add__(other)
@@ -383,10 +400,18 @@ class Factored(Matrix):
         right = left if self.right is self.left else self.right.to(device, dtype)
         return Factored(left, right, None if self.core is None else self.core.to(device, dtype))
 
-    def __mul__(self, factor: float) -> Factored:
+    def __mul__(self, factor: float | Tensor) -> Factored:
         if self.core is None:
             return Factored(self.left * factor, self.right)
         return Factored(self.left, self.right, self.core * factor)
+
+    def scaled(self, u: Tensor, v: Tensor) -> Factored:
+        return Factored(self.left * u[..., None], self.right * v[..., None], self.core)
+
+    def matvec(self, v: Tensor) -> Tensor:
+        if self.core is None and v.ndim == 1 and self.right.ndim == 2:
+            return self.left @ (v @ self.right)
+        return super().matvec(v)
 
     def __add__(self, other: Matrix) -> Matrix:
         if not isinstance(other, Factored):

@@ -78,15 +78,10 @@ class Problem:
         """Gradients average over these pairs of costs."""
         return [(A, B)] if self.x.symmetric and self.y.symmetric else [(A, B), (A.T, B.T)]
 
-    def loss(self, plan: Matrix, normalize: bool = False) -> Tensor:
-        """With `normalize`, as if each cost had a root mean square of 1."""
+    def loss(self, plan: Matrix) -> Tensor:
         A, B, (p, q) = self.x.cost, self.y.cost, plan.marginals()
         aa, bb = (p * A.sq_matvec(p)).sum(-1), (q * B.sq_matvec(q)).sum(-1)
-        ab = (A @ plan).inner(plan @ B)
-        if normalize:
-            size_a, size_b = (torch.where(square > 0, square, 1) for square in (aa, bb))
-            aa, bb, ab = aa / size_a, bb / size_b, ab / size_a.sqrt() / size_b.sqrt()
-        return (aa + bb - 2 * ab + self._beside(plan)).clamp(min=0)
+        return (aa + bb - 2 * (A @ plan).inner(plan @ B) + self._beside(plan)).clamp(min=0)
 
     def _beside(self, plan: Matrix) -> Tensor | float:
         return 0.0 if self.linear is None else plan.inner(self.linear)
@@ -161,7 +156,7 @@ def with_linear_cost(
 ) -> Problem:
     """Add `weight * |f_i - g_j|^2`; if `relative`, over the mean of those squares."""
     (a, b), sides = problem.weights, []
-    centre = (a @ f + b @ g) / 2
+    centre = (a @ f + b @ g).detach() / 2
     f, g = f - centre, g - centre
     if relative:
         mean = a @ f.square().sum(1) + b @ g.square().sum(1) - 2 * (a @ f) @ (b @ g)

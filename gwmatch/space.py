@@ -15,6 +15,7 @@ from torch import Tensor
 
 from . import factorize
 from ._cache import cached_property
+from ._kernels.precision import full_precision
 from .adapters.arrays import as_tensor, as_weights
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
@@ -133,7 +134,7 @@ class Space:
             title, len(held), held.strengths.nnz, lambda: held.lengths, held.directed, cpu
         )
         measure = as_weights(weights, len(held), cpu), held.edges.labels
-        return Space(metric, *measure, cost_rank, graph=held)
+        return Space(metric, *measure, cost_rank, graph=held, differentiable=held.differentiable)
 
     @staticmethod
     def from_mesh(
@@ -239,7 +240,7 @@ class Space:
         if self.reduced is not self and isinstance(cost := self.reduced.cost, Factored):
             basis = cost.left[self.pooling]
             return factorize.Cost(Factored(basis, basis, cost.core), self.reduced.cost_error)
-        with torch.enable_grad(), torch.autocast(self.weights.device.type, enabled=False):
+        with torch.enable_grad(), full_precision():
             return factorize.build(self.metric, self.weights, self.cost_rank)
 
     @property
@@ -272,7 +273,8 @@ def _labels(labels: Iterable[Hashable] | None, n: int) -> Sequence[Hashable]:
 
 def _origin(values: Any) -> dict[str, Any]:
     if hasattr(values, "to_namedtuple"):  # torch-geometric
-        return {"attributes": values.to_dict()}
+        moving = getattr(values.pos, "requires_grad", False)
+        return {"attributes": values.to_dict(), "differentiable": moving}
     if not isinstance(values, Tensor):
         return {"attributes": getattr(values, "vertex_attributes", {})}
     dtype = values.dtype if values.is_floating_point() else torch.get_default_dtype()

@@ -12,7 +12,7 @@ from scipy.special import kl_div
 import gwmatch as gw
 from gwmatch.marginals import FREE, Rule
 from gwmatch.matrices import Dense
-from gwmatch.ot._sinkhorn import sinkhorn
+from gwmatch.transport.sinkhorn import sinkhorn
 
 SOLVERS = [gw.Entropic(), gw.LowRank(12)]
 X, Y = box(30), 1.1 * box(40, 1)

@@ -16,13 +16,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ..matrices import Sparse, empty, row_blocks, wide
+from ..matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
 from . import reference
 from .threads import WORTHWHILE, in_parallel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+STREAMED_FACTORS = 16  # with more, a matrix product beats the fused loop
 
 
 @cache
@@ -41,10 +44,10 @@ def fusable(x: Tensor | None) -> TypeGuard[Tensor]:
     return x is not None and x.is_cpu and x.dtype == torch.float32
 
 
-def _in_chunks(task: Callable[[slice], Any], n: int, width: int) -> list[Any]:
+def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32) -> list[Any]:
     """The chunks are fixed, so results do not depend on the number of threads."""
     entries = n * width
-    size = entries if entries <= WORTHWHILE else max(WORTHWHILE // 2, entries // 32)
+    size = entries if entries <= WORTHWHILE else max(WORTHWHILE // 2, entries // most)
     return in_parallel(task, row_blocks(n, width, size), entries)
 
 
@@ -78,6 +81,47 @@ def factor(
     return q
 
 
+def _large(matrix: Matrix, *vectors: Tensor) -> TypeGuard[Dense]:
+    """Whether a fused pass over one dense matrix pays, and can do without autograd."""
+    if not isinstance(matrix, Dense) or (x := matrix.values).ndim != 2 or x.numel() <= WORTHWHILE:
+        return False
+    return x.is_cpu and x.is_contiguous() and not any(t.requires_grad for t in (x, *vectors))
+
+
+def gibbs(
+    cost: Dense | Sparse, g: Tensor, epsilon: float, dtype: torch.dtype
+) -> tuple[Dense | Sparse, Tensor]:
+    if not (dtype == torch.float32 and g.dtype == torch.float64 and _large(cost, g)):
+        values, top = reference.gibbs(cost, g, epsilon, dtype)
+        return cost.like(values), top
+    values, top = empty(g.float(), *cost.shape), g.new_empty(cost.shape[0])
+    c, potential, out, tops = (t.contiguous().numpy() for t in (cost.values, g, values, top))
+    kernel = _compiled("sweeps").gibbs
+    _in_chunks(lambda s: kernel(c[s], potential, epsilon, out[s], tops[s]), *cost.shape)
+    return Dense(values), top
+
+
+def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Tensor]:
+    """The scaling u that gives `diag(u) K diag(v)` the row sums a, and `K^T u`."""
+    if not (fused and fusable(v) and _large(kernel, v, a)):
+        u = a / kernel.matvec(v)
+        return u, kernel.T.matvec(u)
+    u, compiled = torch.empty_like(a), _compiled("sweeps").sweep
+    k, x, w, out = (t.contiguous().numpy() for t in (kernel.values, v, a, u))
+    parts = _in_chunks(lambda s: compiled(k[s], x, w[s], out[s]), *kernel.shape, most=8)
+    return u, torch.from_numpy(sum(parts))
+
+
+def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    if not fusable(left) or left.shape[1] > STREAMED_FACTORS:
+        return reference.stream(left, right, a)
+    left, right = (pad(t, (0, -t.shape[1] % 4)) for t in (left, right))
+    softmax, kernel = torch.empty_like(a), _compiled("sweeps").stream
+    x, y, w, out = (t.contiguous().numpy() for t in (left, right.mT, a, softmax))
+    parts = _in_chunks(lambda s: kernel(x[s], y, w[s], out[s]), len(left), len(right))
+    return softmax, torch.from_numpy(sum(parts))
+
+
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
     if not fusable(x):
         return reference.cell_sums(cell, count, weights, x)
@@ -100,8 +144,8 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
 
 def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
     exact = (t.cpu().double() for t in (cost, a, b))
-    rows, cols, mass = _on_host(_compiled("simplex").network_simplex, *exact)
-    return [rows.to(a.device), cols.to(a.device), mass.to(a)]
+    rows, cols, mass, price = _on_host(_compiled("simplex").network_simplex, *exact)
+    return [rows.to(a.device), cols.to(a.device), mass.to(a), price.to(a)]
 
 
 def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int) -> Sparse:

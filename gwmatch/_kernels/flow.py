@@ -42,7 +42,7 @@ def resolve_blocks(
         for i in range(len(a)):
             for j in range(len(b)):
                 cost[i, j] /= largest
-        tails, heads, flow = network_simplex(cost, a, b)
+        tails, heads, flow, _ = network_simplex(cost, a, b)
         for e in range(len(flow)):
             if flow[e] > 1e-9 * a[tails[e]]:
                 new_rows[count], new_cols[count] = sources[tails[e]], targets[heads[e]]

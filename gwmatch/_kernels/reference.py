@@ -7,9 +7,10 @@ No basis means the identity, so the logits then have a row per point, and the co
 import torch
 from torch import Tensor
 
-from ..matrices import row_blocks, wide
+from ..matrices import BLOCK, Dense, Sparse, row_blocks, wide
 
 LOG_FLOOR = -30.0  # logits are cut this far below their maximum, which keeps products normal
+LOG_CUT = -40.0  # and Sinkhorn's kernels here, where exp is still fast
 
 
 def _shares(basis: Tensor | None, coldness: Tensor, logits: Tensor, rows: slice) -> Tensor:
@@ -61,3 +62,24 @@ def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
     for rows in row_blocks(*x.shape):
         sums.index_add_(0, cell[rows], (weights[rows, None] * x[rows]).to(sums))
     return sums.to(x.dtype)
+
+
+def gibbs(
+    cost: Dense | Sparse, g: Tensor, epsilon: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The entries of `exp((g - cost - top) / epsilon)`, and `top`, which gives rows a peak of 1."""
+    z = cost.by_col(g) - cost.values
+    top = cost.like(z.detach()).row_max()
+    return z.sub_(cost.by_row(top)).div_(epsilon).to(dtype).clamp_(min=LOG_CUT).exp_(), top
+
+
+def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    """For the rows of `left @ right^T`: their log-sum-exps, and their softmaxes summed under a."""
+    softmax, columns = torch.empty_like(a), a.new_zeros(len(right))
+    for rows in row_blocks(len(left), len(right), max(4 * BLOCK, 16 * len(right))):
+        z = left[rows] @ right.mT
+        top = z.amax(1, keepdim=True)
+        total = z.sub_(top).clamp_(min=LOG_CUT).exp_().sum(1)
+        softmax[rows] = top[:, 0] + total.log()
+        columns += (a[rows] / total) @ z
+    return softmax, columns

@@ -148,8 +148,8 @@ def entries(
 
 
 @exact
-def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """An optimal vertex, as (rows, columns, masses), for costs in [0, 1].
+def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, ...]:
+    """An optimal vertex, as (rows, columns, masses, the columns' potential), for costs in [0, 1].
 
     At first all mass runs through the root.
     """
@@ -163,4 +163,4 @@ def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, NDA
     pivot(cost, n, m, tree, flow, price, 1e-13)
     rows, cols = np.zeros(root, np.int64), np.zeros(root, np.int64)
     count = entries(n, m, tree, flow, rows, cols, flow)
-    return rows[:count], cols[:count], flow[:count]
+    return rows[:count], cols[:count], flow[:count], price[n:root]

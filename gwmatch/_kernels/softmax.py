@@ -19,7 +19,7 @@ fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 @fast
 def _exp(x: float) -> float:
-    """For x in [LOG_FLOOR, 0], to 3e-7; numba's own does not vectorise."""
+    """For x in [-80, 0], to 3e-7; numba's own does not vectorise."""
     power = np.rint(x * f32(1.442695041))
     t = x - power * f32(0.6931471806)
     p = f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720))

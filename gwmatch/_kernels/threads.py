@@ -33,9 +33,9 @@ def _blas(with_scipy: bool) -> ThreadpoolController:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread(applies: bool = True) -> Iterator[None]:
     """Keep torch and NumPy to one core, which leaves the others to `in_parallel`."""
-    if getattr(_here, "single", False):
+    if not applies or getattr(_here, "single", False):
         yield
         return
     with _lock:

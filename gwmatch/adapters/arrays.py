@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,29 @@ from torch import Tensor
 
 from ..matrices import wide
 
+FLOATS = np.dtype("float32"), np.dtype("float64")
 
-def as_tensor(values: Any, name: str, ndim: int, *, allow_inf: bool = False) -> Tensor:
-    """A finite, non-empty, wide copy. A tensor keeps its device and its autograd graph."""
+
+def as_tensor(
+    values: Any,
+    name: str,
+    ndim: int,
+    *,
+    allow_inf: bool = False,
+    batch: bool = False,
+    copy: bool = True,
+) -> Tensor:
+    """A finite, non-empty, wide copy. A tensor keeps its device and its autograd graph.
+
+    With `batch` there may be leading axes. Without `copy`, floats are shared as they are.
+    """
+    if not copy and type(values) is np.ndarray and values.flags.carray and values.dtype in FLOATS:
+        values = torch.from_numpy(values)
     if isinstance(values, Tensor):
         if values.is_complex() or values.layout != torch.strided:
             raise ValueError(f"{name} must be a dense tensor of real numbers")
-        tensor = values.to(wide(values.device), copy=True).contiguous()
+        shared = not copy and values.dtype in (torch.float32, torch.float64)
+        tensor = (values if shared else values.to(wide(values.device), copy=True)).contiguous()
     else:
         try:
             array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
@@ -25,8 +42,8 @@ def as_tensor(values: Any, name: str, ndim: int, *, allow_inf: bool = False) -> 
             tensor = torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be an array of real numbers: {error}") from None
-    if tensor.ndim != ndim:
-        wanted = "(n,)" if ndim == 1 else "(n, d)"
+    if tensor.ndim != ndim and not (batch and tensor.ndim > ndim):
+        wanted = ("(n,)", "(n, d)", "(k, n, d)")[ndim - 1]
         raise ValueError(f"{name} must have shape {wanted}, not {tuple(tensor.shape)}")
     if not tensor.numel():
         raise ValueError(f"{name} is empty: its shape is {tuple(tensor.shape)}")
@@ -42,15 +59,47 @@ def refuse(bad: Tensor, name: str, what: str) -> None:
         raise ValueError(f"{name} has {what} in row {int(bad.nonzero()[0, 0])}")
 
 
-def as_weights(weights: Any, n: int, device: torch.device) -> Tensor:
-    """Weights that sum to 1; equal ones by default."""
+def as_masses(weights: Any, n: int, device: torch.device, name: str, batch: bool = False) -> Tensor:
+    """As they are given; by default equal, with a sum of 1."""
     if weights is None:
         return torch.full((n,), 1 / n, dtype=wide(device), device=device)
-    tensor = as_tensor(weights, "weights", 1).to(device, wide(device))
-    if len(tensor) != n:
-        raise ValueError(f"weights has {len(tensor)} entries for {n} points")
-    refuse(tensor < 0, "weights", "a negative value")
-    if not tensor.any():
-        raise ValueError("weights are all zero")
-    tensor = tensor / tensor.max()
-    return tensor / tensor.sum()
+    tensor = as_tensor(weights, name, 1, batch=batch).to(device, wide(device))
+    if tensor.shape[-1] != n:
+        raise ValueError(f"{name} has {tensor.shape[-1]} entries for {n} points")
+    refuse(tensor < 0, name, "a negative value")
+    if not tensor.any(-1).all():
+        raise ValueError(f"{name}: the weights are all zero")
+    return tensor
+
+
+def as_weights(
+    weights: Any, n: int, device: torch.device, name: str = "weights", batch: bool = False
+) -> Tensor:
+    """The same with a sum of 1."""
+    tensor = as_masses(weights, n, device, name, batch)
+    if weights is None:
+        return tensor
+    tensor = tensor / tensor.detach().amax(-1, keepdim=True)
+    return tensor / tensor.sum(-1, keepdim=True)
+
+
+def as_generator(seed: Any) -> torch.Generator:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
+    return torch.Generator().manual_seed(int(seed))
+
+
+def as_device(device: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(f"device {device!r} is not available: {error}") from None
+
+
+def as_dtype(dtype: Any) -> torch.dtype | None:
+    for name in ("float32", "float64"):
+        if dtype in (name, getattr(torch, name), getattr(np, name)):
+            return getattr(torch, name)
+    if dtype is not None:
+        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
+    return None

@@ -66,6 +66,12 @@ class Graph:
         arcs = self._arcs(values, np.add)
         return arcs if self.directed else arcs.maximum(arcs.T)
 
+    @property
+    def differentiable(self) -> bool:
+        """Whether the edge weights require grad, which shortest paths cannot give."""
+        pyg = hasattr(self.origin, "edge_index") and self.attribute is not None
+        return getattr(self.origin[self.attribute] if pyg else self.origin, "requires_grad", False)
+
     def node_values(self, attribute: str, name: str) -> Any:
         if hasattr(self.origin, "is_multigraph"):
             values = [self.origin.nodes[label].get(attribute) for label in self.edges.labels]

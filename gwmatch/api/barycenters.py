@@ -19,9 +19,9 @@ from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection
 from ..hierarchy import Cells
 from ..matrices import Matrix
-from ..ot._exact import monotone
 from ..solvers.base import require_positive
 from ..space import Space
+from ..transport.exact import monotone
 from .collections import collect, feature_tables, listed
 from .inputs import EdgeOptions, as_many
 

@@ -17,8 +17,6 @@ from ..clouds import geometries, scans
 from ..factorize import COST_RANK, DENSE_POINTS, build
 from ..hierarchy import Hierarchy
 from ..matrices import Dense, Matrix, wide
-from ..ot._clouds import scatter
-from ..ot._exact import make_feasible
 from ..problem import Problem
 from ..solvers.anneal import anneal, cooling
 from ..solvers.base import Solver
@@ -27,6 +25,8 @@ from ..solvers.mirror import LowRank
 from ..solvers.refine import refine
 from ..solvers.search import Round, Search, Start, distinct, thorough
 from ..space import Space
+from ..transport.clouds import scatter
+from ..transport.exact import make_feasible
 from .job import Finish, Job, Outcome, checked, start_kinds
 from .problems import compressed, guided
 from .scans import as_scans, without_strays

@@ -7,21 +7,20 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from .._kernels.threads import in_parallel
+from ..autodiff import root
 from ..bulk import bounds
 from ..bulk.matrix import fill
-from ..bulk.pairs import Collection
-from ..matrices import Sparse, wide
 from ..solvers.base import Solver, require_positive
+from ..solvers.frank_wolfe import FrankWolfe
 from ..space import Space
 from .collections import Named, collect, listed
+from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, EdgeOptions, as_many
 from .job import Job
-from .problems import structure
+from .terms import read_terms
 
 
 def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:
@@ -48,40 +47,22 @@ def distance(
 
     Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
     `normalize` first scales each to a root mean square of 1. `features` and `alpha` make the loss
-    fused. The result is a float, or a tensor if an input requires grad; its gradient is taken at
-    the fixed plan.
+    fused. The result is a float, or a tensor if points, costs, weights or features require
+    grad.
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     named, spaces = _pair(source, target, edges)
     pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
-    if torch.is_grad_enabled() and any(space.differentiable for space in spaces):
-        return _with_gradient(pair, Job(spaces[0], spaces[1], seed, device, dtype), normalize)
-    return float(pair.distances(np.array([0]), np.array([1]))[0])
-
-
-def _with_gradient(pair: Collection, job: Job, normalize: bool) -> Tensor:
-    for space in job.spaces:
-        probe = space.cost.at(*[torch.zeros(1, dtype=torch.int64, device=space.weights.device)] * 2)
-        if space.differentiable and not probe.requires_grad:
-            raise ValueError(
-                f"no gradient flows through the cost of {space}; detach the input, or use an exact"
-                " cost: metric='sqeuclidean', or Space.from_matrix"
-            )
+    job = Job(spaces[0], spaces[1], seed, device, dtype)
+    if not is_tracked(job, tracked := tracked_features(job, features)):
+        return float(pair.distances(np.array([0]), np.array([1]))[0])
+    if pair.options.alpha < 1:
+        job = job.on(spaces, read_terms(*job.spaces, features, alpha, None, None, None, None))
     with job.running():
-        value, plan = pair.solve(0, 1)
-        plan = plan.to(wide(job.device), job.device)
-        for item, space in zip(pair.items, job.spaces):
-            places = torch.from_numpy(item.positions).to(job.device)
-            plan = (
-                Sparse.one_per_row(places, torch.ones_like(places, dtype=plan.dtype), len(space)).T
-                @ plan
-            ).T
-        plan = job.restrict(plan)
-    with job.running(), torch.enable_grad():
-        varying = pair.options.alpha * structure(job).loss(plan, normalize)
-        loss = value + (varying - varying.detach())
-        # The root has a gradient of 0, not infinity, at 0.
-        return (torch.where(loss > 0, loss, 1).sqrt() * (loss > 0)).to(job.result_dtype)
+        value, plan = pair.in_order(0, 1, job.device, (len(spaces[0]), len(spaces[1])))
+        plan, vertex = job.restrict(plan), solver is None or isinstance(solver, FrankWolfe)
+    loss = with_gradient(job, plan, value, tracked, vertex, normalize)
+    return root(loss).to(result_type(job, tracked, dtype))
 
 
 def pairwise_distances(

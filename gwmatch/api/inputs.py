@@ -77,7 +77,8 @@ def as_space(x: Any, name: str, edges: EdgeOptions, obsm: str | None = None) -> 
         if x.face is not None:
             return Space.from_mesh(x, name=name)
         if x.edge_index is None and x.pos is not None:
-            return Space.from_points(x.pos.detach().cpu().numpy(), name=name)
+            points = x.pos if x.pos.requires_grad else x.pos.cpu().numpy()
+            return replace(Space.from_points(points, name=name), attributes=x.to_dict())
         return Space.from_graph(x, name=name, **edges)
     if "pandas" in libraries:
         return Space.from_points(x, labels=x.index, name=name)

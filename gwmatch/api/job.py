@@ -7,19 +7,17 @@ from contextlib import contextmanager
 from copy import copy
 from functools import reduce
 from math import exp
-from numbers import Integral
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._iterate import Run
-from ..adapters.arrays import as_tensor, refuse
+from .._kernels.precision import full_precision
+from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
 from ..hierarchy import Hierarchy
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
-from ..ot._exact import marginal_error
 from ..problem import Problem
 from ..results.coupling import Coupling
 from ..results.solution import Solution, Stage
@@ -27,6 +25,7 @@ from ..solvers.base import Solver
 from ..solvers.search import Search, Start
 from ..solvers.starts import STARTS
 from ..space import Space
+from ..transport.exact import marginal_error
 from .terms import NO_TERMS, Terms
 
 
@@ -67,14 +66,12 @@ class Job:
         dtype: Any,
         terms: Terms = NO_TERMS,
     ) -> None:
-        if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
-            raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
-        self.rng = torch.Generator().manual_seed(int(seed))
+        self.rng = as_generator(seed)
         tensors = [space for space in (source, target) if space.tensor_dtype]
         self.tensors = bool(tensors)
-        self.device = _device(device or (tensors or [source])[0].weights.device)
+        self.device = as_device(device or (tensors or [source])[0].weights.device)
         given = [space.tensor_dtype for space in (source, target) if space.tensor_dtype]
-        self.result_dtype = _dtype(dtype) or reduce(torch.promote_types, given or [torch.float32])
+        self.result_dtype = as_dtype(dtype) or reduce(torch.promote_types, given or [torch.float32])
         self.dtype = torch.promote_types(self.result_dtype, torch.float32)
         self.stages, self._clock = [], [perf_counter()]
         self._take(source, target, terms)
@@ -102,7 +99,7 @@ class Job:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with torch.no_grad(), full_precision():
             yield
 
     def record(self, name: str, method: str, run: Run | None = None) -> None:
@@ -237,19 +234,3 @@ def start_kinds(init: Any) -> tuple[str, ...] | None:
     if unknown := set(names) - set(STARTS):
         raise ValueError(f"init must be a plan or among {tuple(STARTS)}, not {unknown.pop()!r}")
     return tuple(names)
-
-
-def _device(device: Any) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise ValueError(f"device {device!r} is not available: {error}") from None
-
-
-def _dtype(dtype: Any) -> torch.dtype | None:
-    for name in ("float32", "float64"):
-        if dtype in (name, getattr(torch, name), getattr(np, name)):
-            return getattr(torch, name)
-    if dtype is not None:
-        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-    return None

@@ -14,10 +14,10 @@ from .._kernels.threads import one_thread
 from ..clouds import scans
 from ..clouds.scans import Scan, Task
 from ..matrices import Sparse
-from ..ot._clouds import transport
 from ..problem import Problem
 from ..solvers.search import Start
 from ..space import Space
+from ..transport.clouds import transport
 from .job import Finish, Job, Outcome
 
 STRAY = 3.0  # times the radius that holds nine points in ten

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..autodiff import no_gradient
 from ..matrices import Factored, wide
 from ..problem import Problem
 from ..results.solution import Solution
@@ -11,6 +12,7 @@ from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
+from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, as_spaces
 from .job import Job
 from .problems import as_given, prepare
@@ -39,6 +41,7 @@ def solve(
     `init` is a plan, or one or more of "principal_axes", "lower_bound", "kmeans" and "random";
     by default all four are tried. `features` and `alpha` make the problem fused, and `mass`,
     `relax` or `unbalanced` relax its marginals, as in `match` but in the spaces' own units.
+    If an input requires grad, `loss` is a tensor.
     """
     x, y = as_spaces(source, target, PLAIN_EDGES)
     terms = read_terms(x, y, features, alpha, None, mass, relax, unbalanced)
@@ -46,13 +49,22 @@ def solve(
     with job.running():
         problem = as_given(job, prepare(job))
         rescaled = problem.rescaled(job.dtype)
-        run = job.solve(rescaled, _default(problem) if solver is None else solver, init)
+        solver = _default(problem) if solver is None else solver
+        run = job.solve(rescaled, solver, init)
         outcome = job.outcome(rescaled, run.state)
         if isinstance(run.state, Factored) and problem.balanced and features is None:
             loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
         else:
             loss = float(problem.loss(run.state.to(wide(job.device))))
-        return Solution(*job.report(outcome, lambda: loss))
+        coupling, reported, error, stages = job.report(outcome, lambda: loss)
+    if not is_tracked(job, tracked := tracked_features(job, features)):
+        return Solution(coupling, reported, error, stages)
+    varying = with_gradient(job, run.state, loss, tracked, isinstance(solver, FrankWolfe))
+    varying = (outcome.mass or terms.mass) ** 2 * varying.to(result_type(job, tracked, dtype))
+    if terms.unbalanced or isinstance(solver, Entropic):
+        remedy = "its plan minimises more than that; use FrankWolfe or LowRank"
+        varying = no_gradient(varying, [varying], "an entropic or unbalanced loss", remedy)
+    return Solution(coupling, lambda: varying, error, stages)
 
 
 def _default(problem: Problem) -> Solver:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..adapters.features import joined
-from ..ot._exact import exact
+from ..transport.exact import exact
 from .items import Item
 
 KINDS = "eccentricity", "distribution", "local"

@@ -107,7 +107,9 @@ def _canonical(cost: NDArray, weights: NDArray, squares: NDArray, features: Feat
     numbers = features.numbers / (abs(features.numbers).max(initial=0) or 1)
     own = np.c_[codes(weights), codes(numbers), features.categories.view(np.uint64)]
     mixers = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, own.shape[1] + 1, dtype=np.uint64)
-    return np.lexsort((colours(codes(cost), own @ mixers), codes(squares)))
+    # Numbers order ties before their hashes do, so that a small change seldom changes the order.
+    sums = codes(abs(numbers).sum(1))
+    return np.lexsort((colours(codes(cost), own @ mixers), sums, codes(squares)))
 
 
 def shelve(items: Sequence[Item]) -> Shelf:

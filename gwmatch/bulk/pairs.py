@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from .._kernels import small
+from .._kernels.precision import full_precision
 from .._kernels.threads import one_thread
 from ..adapters.features import joined
 from ..hierarchy import Hierarchy
-from ..matrices import Matrix, Sparse
+from ..matrices import Matrix, Sparse, wide
 from ..problem import Problem, fused
 from ..solvers.base import Solver
 from ..solvers.frank_wolfe import FrankWolfe
@@ -83,9 +84,21 @@ class Collection:
             rows, cols, mass = map(torch.from_numpy, entries)
             return loss, Sparse.of(rows, cols, mass, (len(x), len(y)))
         # On one thread, sums round the same way whatever else is running.
-        with one_thread(), torch.no_grad(), torch.autocast(self.options.device.type, enabled=False):
+        with one_thread(), torch.no_grad(), full_precision():
             plan = _descend(self.problem(x, y, self.options.solver is None), self.options)
             return float(self.problem(x, y, False).loss(plan)), plan
+
+    def in_order(
+        self, i: int, j: int, device: torch.device, shape: tuple[int, int]
+    ) -> tuple[float, Matrix]:
+        """The same between the points of the two spaces, which have that shape."""
+        loss, plan = self.solve(i, j)
+        plan = plan.to(wide(device), device)
+        for k, size in zip((i, j), shape):
+            places = torch.from_numpy(self.items[k].positions).to(device)
+            ones = torch.ones_like(places, dtype=plan.dtype)
+            plan = (Sparse.one_per_row(places, ones, size).T @ plan).T
+        return loss, plan
 
     def problem(self, x: Item, y: Item, coarse: bool) -> Problem:
         problem = Problem(
@@ -99,11 +112,11 @@ class Collection:
 
 
 def _descend(problem: Problem, options: Options) -> Matrix:
-    rng, wide = torch.Generator().manual_seed(options.seed), problem.x.weights.dtype
+    rng, exact = torch.Generator().manual_seed(options.seed), problem.x.weights.dtype
     solver = options.solver or (FrankWolfe() if max(problem.shape) <= SMALL else LowRank(RANK))
     rescaled = problem.rescaled(options.dtype)
     search, cells = solver.plan_search(rescaled)
     search = search if options.solver or isinstance(solver, FrankWolfe) else SEARCH
     hierarchy = Hierarchy.of(rescaled, max(cells, search.rounds[-1].cells))
-    plan = solver.run(rescaled, search.run(hierarchy, tuple(STARTS), rng)).state.to(wide)
-    return plan if options.solver else harden(problem.rescaled(wide), plan, rng)
+    plan = solver.run(rescaled, search.run(hierarchy, tuple(STARTS), rng)).state.to(exact)
+    return plan if options.solver else harden(problem.rescaled(exact), plan, rng)

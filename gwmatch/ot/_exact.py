@@ -1,79 +1,31 @@
-"""Unregularised transport, and exact marginals for plans that only nearly have them."""
+"""Transport without regularisation."""
 
 from __future__ import annotations
 
-from typing import overload
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from .. import _kernels
-from ..matrices import Dense, Matrix, Sparse, merge, wide
-
-
-def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
-    """An optimal vertex of the transport polytope."""
-    shape = len(a), len(b)
-    cost = cost - cost.amin(1, keepdim=True)
-    cost -= cost.amin(0)
-    if len(a) == len(b) and (a == a[0]).all() and (b == b[0]).all():
-        from scipy.optimize import linear_sum_assignment
-
-        cols = linear_sum_assignment(cost.cpu().numpy())[1]
-        return Sparse.one_per_row(torch.as_tensor(cols, device=a.device), a, len(b))
-    rows, cols, mass = _kernels.network_simplex(cost / (float(cost.max()) or 1.0), a, b)
-    return Sparse.of(rows, cols, mass, shape)
+from .._kernels.precision import full_precision
+from ..autodiff import change
+from ..transport.exact import certified, marginal_error
+from ._call import Call, Transport
+from ._cost import as_cost, stored
 
 
-def monotone(a: Tensor, b: Tensor, rows: Tensor, cols: Tensor) -> Sparse:
-    """The plan that pairs equal cumulative masses, with the points in the given orders."""
-    ends_a, ends_b = (
-        a[rows].cumsum(0, dtype=wide(a.device)),
-        b[cols].cumsum(0, dtype=wide(a.device)),
-    )
-    ends = torch.cat([ends_a, ends_b]).sort().values
-    mass = ends.diff(prepend=ends.new_zeros(1))
-    ends, mass = ends[mass > 0], mass[mass > 0]
-    i = torch.searchsorted(ends_a, ends).clamp_(max=len(a) - 1)
-    j = torch.searchsorted(ends_b, ends).clamp_(max=len(b) - 1)
-    return Sparse.of(rows[i], cols[j], mass.to(a.dtype), (len(a), len(b)))
-
-
-@overload
-def make_feasible(plan: Dense, a: Tensor, b: Tensor) -> Dense: ...
-@overload
-def make_feasible(plan: Sparse, a: Tensor, b: Tensor, orders: list[Tensor] | None) -> Sparse: ...
-def make_feasible(
-    plan: Dense | Sparse, a: Tensor, b: Tensor, orders: list[Tensor] | None = None
-) -> Dense | Sparse:
-    """Shrink what is over-full, then place what is missing (Altschuler, Weed, Rigollet 2017).
-
-    A sparse plan stays sparse: its missing mass is paired along `orders`, or by position.
-    """
-    plan = plan.like(plan.values * plan.by_row((a / plan.marginals()[0]).clamp(max=1)))
-    plan = plan.like(plan.values * plan.by_col((b / plan.marginals()[1]).clamp(max=1)))
-    p, q = plan.marginals()
-    short_a, short_b = (a - p).clamp(min=0), (b - q).clamp(min=0)
-    if isinstance(plan, Dense):
-        total = short_a.sum(-1, keepdim=True).clamp(min=torch.finfo(a.dtype).tiny)
-        return Dense(plan.values.addcmul_(plan.by_row(short_a / total), plan.by_col(short_b)))
-    orders = orders or [torch.arange(n, device=a.device) for n in plan.shape]
-    # Rounding dust would only add entries.
-    short_a, short_b = short_a * (short_a > 1e-6 * a), short_b * (short_b > 1e-6 * b)
-    return merge([plan, monotone(short_a, short_b, *orders)])
-
-
-def marginal_error(plan: Matrix, a: Tensor, b: Tensor) -> float:
-    """The larger L1 error of the two marginals."""
-    return max(float((got - due).abs().sum()) for got, due in zip(plan.marginals(), (a, b)))
-
-
-def soften(plan: Sparse, odds: Sparse) -> Sparse:
-    """Let pairs of a plan's entries trade partners, which keeps the marginals.
-
-    `odds` is symmetric, with a row and a column per entry: the odds of a trade against none.
-    """
-    room = plan.values / (1 + odds.marginals()[0])
-    traded = odds.like(odds.values * torch.minimum(odds.by_row(room), odds.by_col(room)))
-    moved = Sparse.of(odds.by_row(plan.rows), odds.by_col(plan.cols), traded.values, plan.shape)
-    return merge([plan.like(plan.values - traded.marginals()[0]), moved])
+@full_precision()
+def exact(
+    C: Any, a: Any = None, b: Any = None, *, seed: int = 0, device: Any = None, dtype: Any = None
+) -> Transport:
+    """Minimise `<C, P>` by the network simplex method, on the CPU. The plan is sparse."""
+    call = Call([cost := as_cost(C), a, b], seed, device, dtype)
+    matrix = stored(call.matrix(cost), "exact")
+    a, b = call.weights(a, b, matrix.shape)
+    plan, f, g = certified(matrix.values.detach(), a.detach(), b.detach())
+    # By the envelope theorem, the plan and the potentials are the gradients of the value.
+    costs = matrix.at(plan.rows, plan.cols)
+    value = call.export((plan.values * costs).sum() + change(a) @ f + change(b) @ g)
+    with torch.no_grad():
+        error, shift = marginal_error(plan, a, b), (b @ g - a @ f) / 2
+    f, g = (call.export(call.fixed(x, "exact potentials")) for x in (f + shift, g - shift))
+    return Transport(value, value, call.fixed_plan(plan, "an exact plan"), (f, g), error)

@@ -1,214 +1,291 @@
-"""Mirror descent on plans `Q diag(1/g) R^T` (Scetbon, Cuturi, Peyré 2021), for any smooth loss.
-
-Each of the r groups holds the same mass g on both sides. Q and R are softmaxes of a basis times
-a small matrix of logits (see `_kernels.reference`), so they are formed only at the very end.
-"""
+"""Low-rank transport (Scetbon, Cuturi, Peyré 2021) and its divergence (Scetbon, Cuturi 2022)."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import inf
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from .. import _kernels
-from .._iterate import Step
-from ..matrices import Factored
+from .._iterate import Run, Step, iterate
+from .._kernels.precision import full_precision
+from .._kernels.threads import one_thread
+from ..adapters.arrays import as_weights
+from ..autodiff import change
+from ..marginals import BALANCED
+from ..matrices import Dense, Factored, Matrix, Sparse, wide
+from ..measure import Measure
+from ..solvers.base import require_positive
+from ..solvers.grouping import kmeans
+from ..solvers.mirror import BALANCE, MAX_RANK
+from ..streamed import Streamed
+from ..transport import lowrank
+from ..transport.exact import exact, make_feasible, marginal_error
+from ..transport.sinkhorn import annealed
+from ._call import Call, Transport
+from ._cost import Cost, as_cost, spreads
 
-# From the groups' mean basis vectors on both sides and their masses, to the loss and its
-# negative gradients in Q and in R, written as logits.
-Objective = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-
-FIRST_GAP = 3.0  # logits between neighbouring groups at the start: apart, yet free to move
-STEP = 0.6  # share of the logits that a step replaces; at 1 the sides would swap for ever
-REACH = 16.0  # logits that a Newton step may move at first
-UNBALANCED, SOFTENINGS = 0.03, 8
-PASSES = 20  # Newton steps in one projection
-
-
-class Side(NamedTuple):
-    basis: Tensor | None
-    weights: Tensor
-    coldness: Tensor  # each row's inverse temperature, which is near 1 for a typical row
-
-
-class Logits(NamedTuple):
-    """A batch of plans. `shift` is added to the logits of Q and taken from those of R."""
-
-    q: Tensor
-    r: Tensor
-    shift: Tensor
-    beta: Tensor  # logits per unit of gradient
-
-    def take(self, item: Tensor) -> Logits:
-        return Logits(*(x[item] for x in self))
-
-    def shifted(self) -> tuple[Tensor, Tensor]:
-        q, r = self.q.clone(), self.r.clone()
-        q[:, -1:] += self.shift
-        r[:, -1:] -= self.shift
-        return q, r
+INITS = "generalized_kmeans", "kmeans", "random"
+SAMPLE = 192  # points on each side that the start sees, or 6 for each group if that is more
+COOLING = 1.5
 
 
-class Groups(NamedTuple):
-    """What one pass over the points tells of a batch of plans."""
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A cost of about unit size between points that all have weight."""
 
-    sums_q: Tensor  # basis sums, with the masses as the last row
-    sums_r: Tensor
-    overlap_q: Tensor
-    overlap_r: Tensor
-    g: Tensor  # the mean of the two sides' masses
-    excess: Tensor  # their difference
-    imbalance: Tensor  # mean |excess| / g: small groups hold outliers, which weigh most
-
-    def means(self) -> tuple[Tensor, Tensor]:
-        q, r = self.sums_q, self.sums_r
-        return q[:, :-1] / q[:, -1:], r[:, :-1] / r[:, -1:]
+    cost: Matrix
+    x: lowrank.Side
+    y: lowrank.Side
 
     @property
-    def softness(self) -> Tensor:
-        """The chance that two draws of one point's group differ."""
-        overlap = self.overlap_q + self.overlap_r
-        return 1 - overlap.diagonal(dim1=1, dim2=2).sum(1) / overlap.sum((1, 2))
+    def sides(self) -> tuple[lowrank.Side, lowrank.Side]:
+        return self.x, self.y
 
-    def newton(self, excess: Tensor, reach: Tensor | float) -> Tensor:
-        """The fall in shift that would remove an excess, damped to about `reach`."""
-        overlap = self.overlap_q + self.overlap_r
-        diagonal = overlap.sum(1, keepdim=True) + excess.abs() / reach + 1e-7 * self.g
-        hessian = torch.diag_embed(diagonal[:, 0]).sub_(overlap)
-        # Not LU, whose batched form in MKL can fail on several threads.
-        return torch.cholesky_solve(excess.mT, torch.linalg.cholesky_ex(hessian)[0]).mT
-
-
-def start(objective: Objective, mu: Tensor, nu: Tensor, g: Tensor) -> Logits:
-    """Logits that follow the gradient at the given groups, scaled by the gaps between them."""
-    _, q, r = objective(mu, nu, g)
-    scores = mu.mT @ q[:, :-1]
-    own = scores.diagonal(dim1=1, dim2=2)[:, None]
-    gaps = (own + own.mT - scores - scores.mT).abs()
-    widest = gaps.amax((1, 2), keepdim=True)
-    gaps.diagonal(dim1=1, dim2=2).copy_(widest[:, 0])
-    gaps = gaps.amin(1, keepdim=True)
-    # A harmonic mean, since close groups merge for good if they start too soft.
-    nearest = 1 / (g / gaps.clamp(min=(gaps @ g.mT) / 20 + 1e-30)).sum(2, keepdim=True)
-    floor = 1e-4 * widest + 1e-5 * scores.abs().amax((1, 2), keepdim=True) + 1e-12
-    beta = FIRST_GAP / torch.maximum(nearest, floor)
-    return Logits(beta * q, beta * r, torch.zeros_like(g), beta)
+    def __call__(self, mu: Tensor, nu: Tensor, g: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss and its negative gradients, from the groups' means."""
+        to_q, to_r = nu, mu
+        if not isinstance(self.cost, Factored):
+            sides = (self.cost, nu), (self.cost.T, mu)
+            to_q, to_r = ((C @ t[0].to(C.dtype)).to(t)[None] for C, t in sides)
+        own = (mu * to_q).sum(1, keepdim=True)
+        return (g * own).sum((1, 2)), torch.cat([-to_q, own / 2], 1), torch.cat([-to_r, own / 2], 1)
 
 
-def project(x: Side, y: Side, logits: Logits, tol: float, passes: int) -> tuple[Logits, Groups]:
-    """Find the shift that balances the groups: the KL projection, by Newton on its convex dual."""
-    reach: Tensor | float = REACH
-    step = slope = None
-    for left in reversed(range(passes)):
-        q, r = logits.shifted()
-        sums_q, overlap_q = _kernels.group_sums(*x, q)
-        sums_r, overlap_r = _kernels.group_sums(*y, r)
-        mass_q, mass_r = sums_q[:, -1:], sums_r[:, -1:]
-        g, excess = mass_q.lerp(mass_r, 0.5), mass_q - mass_r
-        imbalance = (excess.abs() / (g + 1e-7)).mean((1, 2))
-        groups = Groups(sums_q, sums_r, overlap_q, overlap_r, g, excess, imbalance)
-        if not left or float(imbalance.max()) <= tol:
-            break
-        back = None
-        if step is not None and slope is not None:
-            # The dual's slope along the last step: unchanged on a plateau, reversed past a ridge.
-            ratio = (excess @ step.mT) / slope
-            reach = torch.where(ratio > 0.4, 2.5, 1.0) * reach
-            if float(ratio.nan_to_num().min()) < -0.8:
-                back, half = ratio < -0.8, step / 2
-                reach = torch.where(back, half.abs().amax(2, keepdim=True) + 1e-6, reach)
-        move = step = groups.newton(excess, reach)
-        ahead = excess @ step.mT
-        if back is not None and slope is not None:
-            move, step = torch.where(back, -half, step), torch.where(back, half, step)
-            ahead = torch.where(back, slope / 2, ahead)
-        slope, logits = ahead, logits._replace(shift=logits.shift - move)
-    return logits, groups
+class Factors(NamedTuple):
+    plan: Factored
+    potential: Callable[[int], Tensor]  # of a side
+    run: Run
 
 
-def _drift(means: Tensor, overlap: Tensor, change: Tensor) -> Tensor:
-    """The masses' response to a change of logits, if groups meet halfway between their means."""
-    at = torch.baddbmm(change[:, -1:], means.mT, change[:, :-1])
-    edge = at - at.diagonal(dim1=1, dim2=2)[..., None]
-    return (overlap * (edge - edge.mT)).sum(1, keepdim=True) / 2
+@full_precision()
+def low_rank(
+    C: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    rank: int = 10,
+    g: Any = None,
+    epsilon: float = 0.0,
+    init: str = "generalized_kmeans",
+    tol: float = 1e-3,
+    max_iter: int = 1000,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Transport:
+    """Minimise `<C, P>` over plans `q diag(1/g) r^T`. On factored costs, time is linear in n.
 
-
-class Iterate(NamedTuple):
-    logits: Logits
-    groups: Groups
-    mu: Tensor  # the groups' mean basis vectors
-    nu: Tensor
-    loss: Tensor
-    to_q: Tensor  # negative gradients
-    to_r: Tensor
-
-
-def _choose(first: Tensor, one: Any, other: Any) -> Any:
-    """Item by item, between two batches held in tuples of tensors."""
-    if isinstance(one, Tensor):
-        return torch.where(first.view(-1, *[1] * (one.ndim - 1)), one, other)
-    return type(one)(*(_choose(first, *pair) for pair in zip(one, other)))
-
-
-def descend(
-    x: Side, y: Side, objective: Objective, logits: Logits, cooling: float, tol: float
-) -> Iterator[Step[Iterate]]:
-    """Mirror descent whose logits grow by at most `cooling` a step, and forget old gradients.
-
-    With `cooling = 1 / (1 - STEP)` nothing is forgotten, and the method is the textbook one.
-    A step that raises the loss, or cannot be balanced to `tol`, is taken back and halved. The
-    descent ends when no step is left that would matter.
+    `g` fixes the groups' masses. `epsilon` adds `KL(q | a / rank) + KL(r | b / rank)` at that
+    price. The solver stops when the objective changes by less than `tol` of itself.
     """
+    call = Call([cost := as_cost(C), a, b], seed, device, dtype)
+    matrix = call.matrix(cost)
+    a, b = call.weights(a, b, matrix.shape)
+    _check(matrix, rank, epsilon, init, tol, max_iter)
+    masses = None if g is None else as_weights(g, rank, call.device, "g").detach()
+    if masses is not None and not masses.all():
+        raise ValueError("g must be positive")
+    unit, working = spreads(matrix)[0], call.working(tol < 1e-5)
+    with torch.no_grad():
+        linear = _linear(matrix, a.detach(), b.detach(), unit, working)
+        with one_thread(_kernels.fusable(linear.x.basis)):
+            means = _start(linear, int(rank), init, call.rng, masses is not None)
+            if masses is None:
+                found = _descend(linear, means, epsilon / unit, tol, max_iter)
+            else:
+                found = _alternate(linear, means, masses, epsilon / unit, tol, max_iter)
+        plan = found.plan
+        if not (a.all() and b.all()):
+            plan = plan.scaled((a > 0).to(working), (b > 0).to(working))
+        error = marginal_error(plan, a, b)
+        pairs = ((plan.left, a), (plan.right, b)) if epsilon else ()
+        odds = ((x, x * x.shape[1] / w.clamp(min=1e-30)[:, None]) for x, w in pairs)
+        entropy = sum(float(torch.xlogy(*pair).sum()) for pair in odds)
+    value = _price(plan, matrix).to(call.wide)
+    objective = value + epsilon * entropy
+    for side, w in enumerate((a, b)):
+        if w.requires_grad:
+            objective = objective + unit * change(w) @ found.potential(side).to(w)
+    value = call.fixed(value, "an entropic value", "use objective") if epsilon else objective
+    progress = found.run.status, len(found.run.history) - 1
+    coupling = call.fixed_plan(plan, "a low-rank plan")
+    return Transport(call.export(value), call.export(objective), coupling, None, error, *progress)
 
-    def visit(logits: Logits, passes: int) -> Iterate:
-        logits, groups = project(x, y, logits, tol, passes)
-        mu, nu = groups.means()
-        return Iterate(logits, groups, mu, nu, *objective(mu, nu, groups.g))
 
-    here = visit(logits, 3 * PASSES)
-    for _ in range(SOFTENINGS):  # a start can be too hard to balance, and its loss then a fiction
-        failed = here.groups.imbalance > max(tol, UNBALANCED)
-        if not failed.any():
-            break
-        logits = Logits(*(part / 4 for part in logits))
-        here = _choose(failed, visit(logits, 3 * PASSES), here)
-    there = here
-    size = torch.full_like(logits.beta, STEP)
+def low_rank_divergence(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    metric: str | Callable = "sqeuclidean",
+    rank: int = 10,
+    epsilon: float = 0.0,
+    tol: float = 1e-3,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """The `objective` between two clouds, less half of each one's with itself: 0 for a copy."""
+    call = Call([x, y, a, b], seed, device, dtype)
+    options: dict[str, Any] = {"rank": rank, "epsilon": epsilon, "tol": tol, "seed": seed}
+    options |= {"device": call.device, "dtype": call.dtype and call.working()}
+    xy, xx, yy = (
+        low_rank(Cost.from_points(u, v, metric), p, q, **options).objective
+        for u, v, p, q in ((x, y, a, b), (x, x, a, a), (y, y, b, b))
+    )
+    return xy - (xx + yy) / 2
+
+
+def _check(cost: Matrix, rank: int, epsilon: float, init: str, tol: float, max_iter: int) -> None:
+    if isinstance(cost, Sparse):
+        raise ValueError("low_rank needs every entry of the cost, but it is sparse")
+    require_positive("rank", rank, Integral)
+    require_positive("max_iter", max_iter, Integral)
+    require_positive("tol", tol)
+    require_positive("epsilon", epsilon or 1.0)
+    if min(rank, *cost.shape) > MAX_RANK:
+        raise ValueError(f"rank must be at most {MAX_RANK}, not {rank}")
+    if init not in INITS:
+        raise ValueError(f"init must be one of {INITS}, not {init!r}")
+
+
+def _price(plan: Factored, cost: Matrix) -> Tensor:
+    if isinstance(cost, Factored):
+        return plan.inner(cost)
+    return (plan.folded * (cost @ plan.right.to(cost.dtype))).sum()
+
+
+def _linear(cost: Matrix, a: Tensor, b: Tensor, unit: float, dtype: torch.dtype) -> Linear:
+    bases: Any = None, None
+    if isinstance(cost, Factored):
+        sizes = (cost.right.abs().amax(0) + 1e-300) / (cost.left.abs().amax(0) + 1e-300)
+        sizes = torch.where(cost.left.any(0) & cost.right.any(0), sizes, 1).sqrt()
+        bases = [
+            t.to(dtype) for t in (cost.left * (sizes / unit**0.5), cost.right / (sizes * unit**0.5))
+        ]
+        cost = Factored(*bases)
+    else:
+        cost = (cost * (1 / unit)).to(dtype)
+    a, b = (w.clamp(min=1e-12 / len(w)).to(dtype) for w in (a, b))
+    x, y = (lowrank.Side(basis, w, torch.ones_like(w)) for basis, w in zip(bases, (a, b)))
+    return Linear(cost, x, y)
+
+
+def _start(linear: Linear, rank: int, init: str, rng: Generator, whole: bool) -> list[Tensor]:
+    """Group the pairs of an exact plan between two samples: the groups' means, and masses."""
+    samples = [_sample(side.weights, max(SAMPLE, 6 * rank)) for side in linear.sides]
+    (rows, a), (cols, b) = samples
+    if isinstance(linear.cost, Dense):
+        table = linear.cost.values[rows][:, cols]
+    else:
+        table = Streamed.of(linear.cost).entries(rows, cols)
+    plan = exact(table.to(a), a, b)
+    table, count = table.to(a)[plan.rows][:, plan.cols], min(rank, len(plan.rows))
+    if init == "random":
+        group = torch.randperm(len(table), generator=rng).to(table.device) % count
+    else:
+        if init == "kmeans":  # on the source alone, as the target sees it
+            table = table - table.mean(1, keepdim=True)
+            table = -table @ table.mT
+        # What two pairs would lose by sharing a group.
+        gaps = table + table.mT - table.diagonal() - table.diagonal()[:, None]
+        group = kmeans(Measure(Dense(gaps.float()), plan.values.float()), count, rng).state.argmax(
+            1
+        )
+    member = (
+        torch.nn.functional.one_hot(group.unique(return_inverse=True)[1]) * plan.values[:, None]
+    )
+    member = member[:, member.sum(0).argsort(descending=True, stable=True)]
+    if whole:  # with fixed masses, groups can only repeat
+        member = member[:, torch.arange(rank, device=a.device) % member.shape[1]]
+    g, means = member.sum(0), []
+    for side, points in zip(linear.sides, (rows[plan.rows], cols[plan.cols])):
+        if side.basis is None:
+            means.append(g.new_zeros(len(side.weights), len(g)).index_add_(0, points, member / g))
+        else:
+            means.append(side.basis[points].to(g).mT @ (member / g))
+    return [means[0][None], means[1][None], g[None, None]]
+
+
+def _sample(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Points at even steps of mass, and their weights; or all of them."""
+    weights = weights.to(wide(weights.device))
+    if len(weights) <= count:
+        return torch.arange(len(weights), device=weights.device), weights / weights.sum()
+    mass = weights.cumsum(0)
+    steps = torch.arange(1, count + 1).to(mass) * 0.6180339887 % 1
+    return torch.searchsorted(mass, steps * mass[-1]), mass.new_full((count,), 1 / count)
+
+
+def _descend(
+    linear: Linear, means: list[Tensor], epsilon: float, tol: float, max_iter: int
+) -> Factors:
+    x, y = linear.sides
+    logits = lowrank.start(linear, *means)
+    if epsilon:
+        run: Run = iterate(_warm(linear, logits, epsilon, tol), max_iter, tol, 1.0)
+    else:
+        steps = lowrank.descend(x, y, linear, logits, COOLING, min(2 * tol, BALANCE))
+        run = iterate(steps, max_iter, tol, 1.0)
+        run = Run(run.state.logits, run.loss, run.status, run.history)
+    logits, groups = lowrank.project(x, y, run.state, tol / 10, 3 * lowrank.PASSES)
+
+    def potential(k: int) -> Tensor:
+        z, basis = logits.shifted()[k][0], linear.sides[k].basis
+        scores = z[-1] + (z[:-1] if basis is None else basis.to(z) @ z[:-1])
+        return -scores.logsumexp(1) / logits.beta[0, 0]
+
+    return Factors(lowrank.finish(x, y, linear, logits, groups)[0], potential, run)
+
+
+def _warm(
+    linear: Linear, logits: lowrank.Logits, epsilon: float, tol: float
+) -> Iterator[Step[lowrank.Logits]]:
+    """The same steps at a temperature that goes to epsilon, and stays there."""
     while True:
-        logits, groups = here.logits, here.groups
-        # Hardening would gain about the softness times the temperature, and a step that was
-        # taken back is no sign of convergence.
-        pending = groups.softness / logits.beta[:, 0, 0] + (there.loss - here.loss).abs()
-        yield Step(here, here.loss, pending)
-        if float(size.max()) < STEP / 10:
-            return
-        dq = size * (logits.beta * here.to_q - logits.q)
-        dr = size * (logits.beta * here.to_r - logits.r)
-        drift = _drift(here.mu, groups.overlap_q, dq) - _drift(here.nu, groups.overlap_r, dr)
-        shift = logits.shift - groups.newton(groups.excess + drift, REACH)
-        growth = (1 - size).reciprocal_().clamp_(max=cooling)
-        moved = logits.q + dq, logits.r + dr, shift, logits.beta
-        there = visit(Logits(*(growth * part for part in moved)), PASSES)
-
-        imbalance = there.groups.imbalance
-        noise = (imbalance + groups.imbalance).clamp_(max=2 * tol) / 4 * here.loss.abs()
-        good = (imbalance <= groups.imbalance.clamp(min=tol)) & (there.loss <= here.loss + noise)
-        size = (size * torch.where(good, 1.5, 0.5)[:, None, None]).clamp_(max=STEP)
-        here = there if good.all() else _choose(good, there, here)
+        logits, groups = lowrank.project(*linear.sides, logits, tol, 3 * lowrank.PASSES)
+        loss, to_q, to_r = linear(*groups.means(), groups.g)
+        growth = min(1 / (epsilon * float(logits.beta)), COOLING)
+        yield Step(logits, loss, inf if abs(growth - 1) > 1e-9 else 0.0)
+        q, r = (z.lerp(logits.beta * to, lowrank.STEP) for z, to in zip(logits, (to_q, to_r)))
+        logits = lowrank.Logits(*(growth * part for part in (q, r, *logits[2:])))
 
 
-def finish(
-    x: Side, y: Side, objective: Objective, logits: Logits, groups: Groups
-) -> tuple[Factored, Tensor]:
-    """The plan of a batch of one, with its last imbalance rounded away, and its loss."""
-    g, factors, means = groups.g[0, 0], [], []
-    for side, z, sums in zip((x, y), logits.shifted(), (groups.sums_q[0], groups.sums_r[0])):
-        keep, short = (g / sums[-1]).clamp(max=1), (g - sums[-1]).clamp(min=0)
-        refill = short / short.sum().clamp(min=1e-30)
-        like = side.weights
-        factors.append(_kernels.factor(*side, z[0], keep.to(like), refill.to(like)))
-        means.append(torch.addr(sums * keep, sums @ (1 - keep), refill)[None, :-1] / g)
-    loss = objective(means[0], means[1], groups.g)[0][0]
-    return Factored(factors[0], factors[1], torch.diag(1 / g).to(like)), loss
+def _alternate(
+    linear: Linear, means: list[Tensor], g: Tensor, epsilon: float, tol: float, max_iter: int
+) -> Factors:
+    """With fixed masses, each factor in turn is a transport plan from its points to the groups."""
+    cost, (x, y) = linear.cost, linear.sides
+    order = g.argsort(descending=True, stable=True).argsort()
+    first = -linear(*means)[1][0, :-1][:, order].to(cost.dtype)
+    potentials, prices, masses = [x.weights, y.weights], [torch.zeros_like(g)] * 2, g.to(cost.dtype)
+
+    def steps() -> Iterator[Step[Factored]]:
+        table, heat = first if x.basis is None else x.basis @ first, 0.05
+        while True:
+            heat, factors = max(heat, epsilon), []
+            for k, (side, across) in enumerate(((x, cost.T), (y, cost))):
+                arguments = Dense(table), side.weights, masses, heat, 0.0, prices[k]
+                found = annealed(*arguments, 1000, min(tol, 1e-3), BALANCED)
+                prices[k] = found.potential - heat * g.log()
+                potentials[k] = heat * (found.u / side.weights).log() - found.top
+                factors.append(
+                    make_feasible(Dense(found.plan().dense()), side.weights, masses).values
+                )
+                table = across @ (factors[-1] / masses)
+            loss = (table * factors[0]).sum(dtype=g.dtype)
+            cold = heat <= max(epsilon, 0 if epsilon else tol * max(abs(float(loss)), 1e-3))
+            yield Step(
+                Factored(factors[0], factors[1], (1 / masses).diag()), loss, 0.0 if cold else inf
+            )
+            heat = heat if cold else heat / COOLING
+
+    run = iterate(steps(), max_iter, tol, 1.0)
+    return Factors(run.state, potentials.__getitem__, run)

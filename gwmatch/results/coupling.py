@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..matrices import Factored, Matrix, Sparse
+from ..matrices import Dense, Factored, Matrix, Sparse
 
 
 def like(result: Tensor, given: Any) -> Any:
@@ -21,7 +21,7 @@ def like(result: Tensor, given: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Coupling:
-    """An n x m plan, held dense, sparse or as `q @ diag(1 / g) @ r.T`.
+    """An n x m plan, held dense, sparse, streamed or as `q @ diag(1 / g) @ r.T`.
 
     It gives arrays if the inputs were arrays, and tensors if they were tensors.
     """
@@ -57,7 +57,7 @@ class Coupling:
             raise ValueError(f"values must have {self.shape[1]} rows, not shape {tuple(x.shape)}")
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         product = self.matrix.to(dtype, x.device) @ x.reshape(len(x), -1).to(dtype)
-        return product.reshape(-1, *x.shape[1:])
+        return product.reshape(*product.shape[:-1], *x.shape[1:])
 
     def dense(self) -> Any:
         return self.export(self.matrix.dense().clone())
@@ -67,11 +67,12 @@ class Coupling:
         from scipy.sparse import csr_array
 
         plan = self.matrix.to(self.matrix.dtype, torch.device("cpu"))
-        if isinstance(plan, Factored):
-            raise ValueError("a factored plan is not sparse: use gw.match with refine=True")
+        if isinstance(plan, Dense):
+            return csr_array(plan.values.detach().numpy())
         if not isinstance(plan, Sparse):
-            return csr_array(plan.dense().numpy())
-        return csr_array((plan.values.numpy(), (plan.rows.numpy(), plan.cols.numpy())), self.shape)
+            raise ValueError(f"a {self.form} plan is not sparse: use gw.match with refine=True")
+        values = plan.values.detach().numpy()
+        return csr_array((values, (plan.rows.numpy(), plan.cols.numpy())), self.shape)
 
     def marginals(self) -> tuple[Any, Any]:
         p, q = self.matrix.marginals()
@@ -79,7 +80,7 @@ class Coupling:
 
     @property
     def _factors(self) -> Factored:
-        if not isinstance(self.matrix, Factored):
+        if not isinstance(self.matrix, Factored) or self.matrix.core is None:
             raise AttributeError(f"only a LowRank plan has q, r and g; this one is {self.form}")
         return self.matrix
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from .._iterate import Status
 from .coupling import Coupling
@@ -26,12 +27,12 @@ class Stage:
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
     coupling: Coupling
-    _loss: Callable[[], float]
+    _loss: Callable[[], Any]
     marginal_error: float  # the larger L1 error of the plan's two marginals
     stages: tuple[Stage, ...]
 
     @cached_property
-    def loss(self) -> float:
+    def loss(self) -> Any:
         """The sum of `(A_ik - B_jl)^2 P_ij P_kl`, on the costs that the spaces hold.
 
         It is worked out when first read: a match may not have needed those costs.

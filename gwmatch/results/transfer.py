@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from ..adapters.features import as_codes
 from ..clouds.rigid import Transform, fit
 from ..matrices import Factored, Matrix, Sparse, row_blocks
-from ..ot._candidates import nearest
+from ..transport.candidates import nearest
 from .coupling import Coupling, like
 
 NEIGHBOURS = 8

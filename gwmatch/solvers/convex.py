@@ -10,8 +10,8 @@ import torch
 from torch import Generator, Tensor
 
 from ..matrices import Dense
-from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
+from ..transport.sinkhorn import sinkhorn
 
 STEPS = 60
 STEP = 0.3  # root mean square change of the logits, before momentum

@@ -7,8 +7,8 @@ from math import ceil, log2
 
 from .._iterate import Run, iterate
 from ..matrices import Dense, Matrix
-from ..ot._exact import make_feasible
 from ..problem import Problem
+from ..transport.exact import make_feasible
 from .anneal import anneal, cooling
 from .base import FullRank, require_positive
 from .search import Start

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .._iterate import Run, Step, iterate
 from ..matrices import Dense, Matrix
-from ..ot._exact import exact, make_feasible
 from ..problem import Problem
+from ..transport.exact import exact, make_feasible
 from .base import FullRank
 from .search import Search, Start
 

@@ -16,9 +16,9 @@ from .._kernels.threads import in_parallel, small_steps
 from ..hierarchy import Cells, Hierarchy
 from ..matrices import Factored, Matrix, empty, wide
 from ..measure import AXES
-from ..ot import _lowrank
-from ..ot._lowrank import Logits, Side
 from ..problem import Problem
+from ..transport import lowrank
+from ..transport.lowrank import Logits, Side
 from .anneal import cooling, steady
 from .base import Solver, require_positive
 from .relaxed import alternate
@@ -76,11 +76,11 @@ class LowRank(Solver):
         with small_steps(_kernels.fusable(problem.x.basis) and _kernels.fusable(problem.y.basis)):
             sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
-            logits = _lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
+            logits = lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
             useful = _product_loss(hierarchy) - 0.1 * hierarchy.finest.spread
             for softer in (1, 16):  # groups can be hard, and yet no better than the product plan
                 first = Logits(*(part / softer for part in logits))
-                steps = _lowrank.descend(coarse_x, coarse_y, coarse, first, SLOW_COOLING, BALANCE)
+                steps = lowrank.descend(coarse_x, coarse_y, coarse, first, SLOW_COOLING, BALANCE)
                 for step in islice(steps, COARSE_STEPS):
                     best = step.loss.argmin()[None]
                     if step.state.groups.softness[best] < HANDOVER and step.loss[best] < useful:
@@ -88,16 +88,16 @@ class LowRank(Solver):
                 if step.loss[best] < useful or step.state.groups.softness[best] > HANDOVER:
                     break
             logits = _to_points(step.state.logits.take(best), hierarchy)
-            steps = _lowrank.descend(
+            steps = lowrank.descend(
                 near_x, near_y, fine, logits, FAST_COOLING, min(2 * self.tol, BALANCE)
             )
             run = iterate(steps, self.max_iter, self.tol, problem.spread)
             # Rounded mass is placed blindly, so it costs its share of the whole spread.
             rounded = self.tol * min(max(float(run.loss) / problem.spread, 1e-3), 1) / 2
-            balanced = _lowrank.project(
-                near_x, near_y, run.state.logits, rounded, 3 * _lowrank.PASSES
+            balanced = lowrank.project(
+                near_x, near_y, run.state.logits, rounded, 3 * lowrank.PASSES
             )
-        plan, loss = _lowrank.finish(x, y, fine, *balanced)
+        plan, loss = lowrank.finish(x, y, fine, *balanced)
         return Run(plan, loss, run.status, run.history)
 
     def _relaxed(self, hierarchy: Hierarchy, plans: Tensor, rank: int) -> Run[Matrix]:

@@ -15,9 +15,9 @@ from torch import Tensor
 from .._iterate import Step
 from ..marginals import EXACT
 from ..matrices import Dense, Factored
-from ..ot._exact import make_feasible
-from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
+from ..transport.exact import make_feasible
+from ..transport.sinkhorn import sinkhorn
 from .anneal import Schedule
 
 SWEEPS = 100

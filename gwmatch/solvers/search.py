@@ -16,8 +16,8 @@ from ..hierarchy import Hierarchy
 from ..marginals import Rule
 from ..matrices import Dense
 from ..measure import Measure
-from ..ot._sinkhorn import sinkhorn
 from ..problem import Problem
+from ..transport.sinkhorn import sinkhorn
 from .anneal import anneal, cooling
 from .starts import STARTS, placements
 

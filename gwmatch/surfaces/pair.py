@@ -12,7 +12,7 @@ from torch import Tensor
 from .._iterate import Run, iterate
 from ..hierarchy import Hierarchy
 from ..matrices import Dense, Factored
-from ..ot._candidates import SEARCH_AXES, embed
+from ..transport.candidates import SEARCH_AXES, embed
 from . import choice
 from .bending import Fit, Side, bend, walk
 from .levels import Levels

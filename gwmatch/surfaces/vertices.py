@@ -12,8 +12,8 @@ from torch import Generator
 
 from ..marginals import Rule
 from ..matrices import Pattern, Sparse
-from ..ot._candidates import candidates
 from ..solvers.refine import assign
+from ..transport.candidates import candidates
 from .bending import Fit, Side, walk
 from .levels import Levels
 

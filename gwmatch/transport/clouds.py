@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from .._iterate import Run
 from ..marginals import BALANCED, Rule, Rules
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
-from ._candidates import (
+from .candidates import (
     SEARCH_AXES,
     candidates,
     embed,
@@ -18,8 +18,8 @@ from ._candidates import (
     polish,
     squared_gaps,
 )
-from ._exact import exact, make_feasible, monotone, soften
-from ._sinkhorn import sinkhorn
+from .exact import exact, make_feasible, monotone, soften
+from .sinkhorn import sinkhorn
 
 DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
 FAINT = 1e-4  # entries below this share of their row's largest are dropped

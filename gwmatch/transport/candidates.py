@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from .. import _kernels
 from ..matrices import BLOCK, Factored, Pattern, Sparse, gram, merge, row_blocks
-from ._exact import monotone
+from .exact import monotone
 
 SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
 BRUTE_FORCE = 20_000**2  # in many dimensions, fewer pairs than this are all compared

@@ -1,0 +1,83 @@
+"""Gradients of a GW loss. The plan is stationary, so it is held fixed (the envelope theorem)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..autodiff import change, no_gradient
+from ..matrices import Matrix, wide
+from ..measure import Measure
+from ..problem import fused
+from ..transport.exact import certified
+from .job import Job
+from .problems import structure
+
+DUAL_LIMIT = 4096**2  # pairs of points up to which the weights' gradient is solved for
+
+
+def tracked_features(job: Job, features: Any) -> list[Tensor]:
+    """Both sides' features as tensors, if either requires grad."""
+    if isinstance(features, str):
+        features = [space.values(features, "an input") for space in job.spaces]
+    if features is None or not any(getattr(side, "requires_grad", False) for side in features):
+        return []
+    return [torch.as_tensor(side).reshape(len(side), -1) for side in features]
+
+
+def is_tracked(job: Job, features: list[Tensor]) -> bool:
+    varying = (space.differentiable or space.weights.requires_grad for space in job.spaces)
+    return torch.is_grad_enabled() and (bool(features) or any(varying))
+
+
+def result_type(job: Job, features: list[Tensor], asked: Any) -> torch.dtype:
+    if asked or job.tensors:
+        return job.result_dtype
+    return next((side.dtype for side in features if side.requires_grad), wide(job.device))
+
+
+def with_gradient(
+    job: Job,
+    plan: Matrix,
+    loss: float,
+    features: list[Tensor],
+    vertex: bool,
+    normalize: bool = False,
+) -> Tensor:
+    """The loss of a plan of mass 1. Weights have a gradient only at a `vertex` of the polytope."""
+    for space in job.spaces:
+        probe = space.cost.at(*[torch.zeros(1, dtype=torch.int64, device=space.weights.device)] * 2)
+        if space.differentiable and not probe.requires_grad:
+            raise ValueError(
+                f"no gradient flows through the cost of {space}; detach the input, or use an exact"
+                " cost: metric='sqeuclidean', or Space.from_matrix"
+            )
+    plan, dtype, terms = plan.to(wide(job.device)), wide(job.device), job.terms
+    with job.running(), torch.enable_grad():
+        problem = structure(job)
+        a, b = (job.on_support(side, space.weights) for side, space in enumerate(job.spaces))
+        if normalize:
+            problem = replace(problem, x=_unit(problem.x, a), y=_unit(problem.y, b))
+        if terms.features is not None:
+            held = torch.from_numpy(terms.features.exact_points()).split(list(map(len, job.spaces)))
+            f, g = (job.on_support(side, rows) for side, rows in enumerate(features or held))
+            problem = fused(problem, f, g, terms.alpha, terms.mass)
+        total = loss + change(problem.loss(plan)).to(dtype)
+        if not (a.requires_grad or b.requires_grad):
+            return total
+        whole = all(support is None for support in job.supports)
+        if not (vertex and whole and len(a) * len(b) <= DUAL_LIMIT):
+            remedy = "that needs positive weights, FrankWolfe or no solver, and up to 4,096 points"
+            return total + no_gradient(total.new_zeros(()), [a, b], "these weights", remedy)
+        with torch.no_grad():
+            f, g = certified(problem.linearize(plan)[0].dense(), a.detach(), b.detach())[1:]
+        return total + change(a) @ f + change(b) @ g
+
+
+def _unit(measure: Measure, weights: Tensor) -> Measure:
+    square = weights @ measure.cost.sq_matvec(weights)
+    factor = torch.where(square > 0, square, 1) ** -0.5
+    return replace(measure, cost=measure.cost * factor)

@@ -1,0 +1,90 @@
+"""What the public calls share: types and devices on the way in, and results on the way out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._iterate import Status
+from ..adapters.arrays import as_device, as_dtype, as_generator, as_masses, as_weights
+from ..autodiff import no_gradient
+from ..matrices import Dense, Factored, Matrix, Sparse, wide
+from ..results.coupling import Coupling
+from ._cost import Cost
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Transport:
+    """Numbers are floats or arrays, or tensors if an input was a tensor."""
+
+    value: Any  # <C, P>
+    objective: Any  # with the entropy and any penalties
+    coupling: Coupling
+    potentials: tuple[Any, Any] | None
+    marginal_error: float
+    status: Status = "converged"
+    n_iter: int = 0
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    def __repr__(self) -> str:
+        value = torch.as_tensor(self.value).detach()
+        shown = f"a batch of {value.numel()}" if value.ndim else f"value {float(value):.6g}"
+        return f"{type(self).__name__}({self.coupling}, {shown}, {self.status})"
+
+
+class Call:
+    def __init__(self, inputs: list[Any], seed: int, device: Any, dtype: Any) -> None:
+        given = [x for item in inputs for x in (item.given if isinstance(item, Cost) else [item])]
+        self.tensors = [x for x in given if isinstance(x, Tensor)]
+        self.rng = as_generator(seed)
+        self.device = as_device(device or (self.tensors[0].device if self.tensors else "cpu"))
+        self.wide = wide(self.device)
+        floats = [x.dtype for x in self.tensors if x.is_floating_point()]
+        if self.tensors and not floats:
+            floats = [torch.get_default_dtype()]
+        self.dtype = as_dtype(dtype) or (reduce(torch.promote_types, floats) if floats else None)
+
+    def working(self, precise: bool = False) -> torch.dtype:
+        return self.wide if precise or self.dtype == torch.float64 else torch.float32
+
+    def here(self, x: Tensor) -> Tensor:
+        return x.to(self.device, torch.float32 if x.dtype == torch.float32 else self.wide)
+
+    def matrix(self, cost: Cost, batch: bool = False) -> Matrix:
+        if not batch and any(part.ndim > 2 for part in cost.parts):
+            raise ValueError("C must have shape (n, m): only sinkhorn takes batches")
+        return cost.build(*map(self.here, cost.parts))
+
+    def weights(
+        self, a: Any, b: Any, shape: tuple[int, int], batch: bool = False, masses: bool = False
+    ) -> list[Tensor]:
+        read = as_masses if masses else as_weights
+        return [read(w, n, self.device, name, batch) for w, n, name in zip((a, b), shape, "ab")]
+
+    def export(self, x: Tensor) -> Any:
+        if self.tensors:
+            return x.to(self.dtype)
+        return x.detach().cpu().to(self.dtype).numpy() if x.ndim else float(x)
+
+    def coupling(self, plan: Matrix) -> Coupling:
+        if self.dtype is not None and self.dtype != plan.dtype:
+            plan = plan.to(self.dtype)
+        return Coupling(plan, bool(self.tensors))
+
+    def fixed(self, x: Tensor, what: str, remedy: str = "detach it") -> Tensor:
+        return no_gradient(x, self.tensors, what, remedy)
+
+    def fixed_plan(self, plan: Matrix, what: str) -> Coupling:
+        remedy = "detach it, or use sinkhorn"
+        if isinstance(plan, Dense | Sparse):
+            return self.coupling(plan.like(self.fixed(plan.values, what, remedy)))
+        assert isinstance(plan, Factored)
+        left, right = (self.fixed(x, what, remedy) for x in (plan.left, plan.right))
+        return self.coupling(Factored(left, right, plan.core))

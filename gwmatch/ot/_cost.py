@@ -1,0 +1,163 @@
+"""Costs between two sets of points, in the form that is cheapest to hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..adapters.arrays import as_tensor, refuse
+from ..autodiff import root
+from ..matrices import Dense, Factored, Matrix, Sparse
+from ..solvers.base import DENSE_LIMIT
+from ..streamed import Index, Streamed
+
+METRICS = "sqeuclidean", "euclidean", "cityblock", "cosine"
+SAMPLED_ROWS = 48
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cost:
+    """An n x m cost that need not be stored. Make one with a `from_` method."""
+
+    build: Callable[..., Matrix]  # from the parts, once they are on their device
+    parts: tuple[Tensor, ...]
+    given: tuple[Any, ...]  # the user's objects, which decide the types of results
+
+    @staticmethod
+    def from_points(x: Any, y: Any, metric: str | Callable = "sqeuclidean") -> Cost:
+        """Between (n, d) and (m, d) points, or batches of them.
+
+        `metric` is "sqeuclidean", "euclidean", "cityblock", "cosine", or a function from tensors
+        of k and l points to their (k, l) costs.
+        """
+        if not callable(metric) and metric not in METRICS:
+            raise ValueError(f"metric must be a function or one of {METRICS}, not {metric!r}")
+        return Cost(lambda *xy: _between(xy[0], xy[1], metric), as_clouds(x, y), (x, y))
+
+    @staticmethod
+    def from_factors(left: Any, right: Any) -> Cost:
+        """`left @ right.T`, for (n, k) and (m, k) factors."""
+        return Cost(Factored, as_clouds(left, right, ("left", "right")), (left, right))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.build(*self.parts).shape
+
+    def __repr__(self) -> str:
+        return "Cost({:,} x {:,})".format(*self.shape)
+
+    def dense(self) -> Any:
+        values = stored(self.build(*self.parts), "dense()").values
+        tensors = [x for x in self.given if isinstance(x, Tensor) and x.is_floating_point()]
+        return values.to(tensors[0].dtype) if tensors else values.numpy()
+
+
+def as_clouds(x: Any, y: Any, names: tuple[str, str] = ("x", "y")) -> tuple[Tensor, Tensor]:
+    one, other = (as_tensor(t, name, 2, batch=True) for t, name in zip((x, y), names))
+    if one.shape[-1] != other.shape[-1]:
+        raise ValueError(
+            f"{names[0]} has {one.shape[-1]} columns and {names[1]} has {other.shape[-1]}; "
+            "to compare different spaces, use gw.distance"
+        )
+    batch_shape(**{names[0]: one.shape[:-2], names[1]: other.shape[:-2]})
+    return one, other
+
+
+def batch_shape(**shapes: torch.Size) -> torch.Size:
+    try:
+        return torch.broadcast_shapes(*shapes.values()) if any(shapes.values()) else torch.Size()
+    except RuntimeError:
+        found = ", ".join(f"{name} has {tuple(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"the batch axes do not agree: {found}") from None
+
+
+def as_cost(cost: Any, name: str = "C") -> Cost:
+    """Of a sparse matrix, only the stored entries may carry mass."""
+    if isinstance(cost, Cost):
+        return cost
+    if isinstance(cost, Tensor) and cost.layout != torch.strided:
+        coo = cost.to_sparse_coo().coalesce()
+        where, values = coo.indices(), coo.values()
+    elif hasattr(cost, "tocoo"):
+        table = cost.tocoo()
+        where = torch.stack([torch.tensor(k, dtype=torch.int64) for k in (table.row, table.col)])
+        values = table.data
+    else:
+        return Cost(Dense, (as_tensor(cost, name, 2, batch=True, copy=False),), (cost,))
+    if len(shape := tuple(cost.shape)) != 2:
+        raise ValueError(f"{name} must have shape (n, m) if it is sparse, not {shape}")
+    for ends, size, what in zip(where, shape, ("row", "column")):
+        if not (counts := ends.bincount(minlength=size)).all():
+            raise ValueError(f"{name} stores no entry in {what} {int(counts.argmin())}")
+    return Cost(
+        lambda values: Sparse.of(*where.to(values.device), values, shape),  # type: ignore[call-arg,arg-type]
+        (as_tensor(values, name, 1),),
+        (cost,),
+    )
+
+
+def _between(x: Tensor, y: Tensor, metric: str | Callable) -> Matrix:
+    if metric == "cosine":
+        for points, name in ((x, "x"), (y, "y")):
+            refuse(~points.any(-1), name, "a point without a direction")
+        x, y = (t / t.norm(dim=-1, keepdim=True) for t in (x, y))
+        return Factored(_after(-x, 1.0), _after(y, 1.0))
+    if metric in ("sqeuclidean", "euclidean"):
+        centre = (x.detach().mean(-2, keepdim=True) + y.detach().mean(-2, keepdim=True)) / 2
+        x, y = x - centre, y - centre
+        xx, yy = x.square().sum(-1, keepdim=True), y.square().sum(-1, keepdim=True)
+        x, y = _after(torch.cat([x, xx], -1), 1.0), torch.cat([_after(-2 * y, 1.0), yy], -1)
+        if metric == "sqeuclidean":
+            return Factored(x, y)
+        dust = 8 * torch.finfo(x.dtype).eps * float(xx.detach().max() + yy.detach().max())
+
+    def entries(rows: Index, cols: Index) -> Tensor:
+        some, others = x[..., rows, :], y[..., cols, :]
+        if metric == "euclidean":
+            squares = some @ others.mT
+            if not squares.requires_grad:
+                return torch.threshold_(squares, dust, 0).sqrt_()
+            return root(torch.threshold(squares, dust, 0))
+        if not callable(metric):
+            return torch.cdist(some, others, p=1)
+        found = torch.as_tensor(metric(some, others)).to(x)
+        if found.shape[-2:] != (some.shape[-2], others.shape[-2]) or not found.isfinite().all():
+            raise ValueError("metric must map k and l points to a (k, l) table of finite costs")
+        return found
+
+    cost = Streamed(entries, (x.shape[-2], y.shape[-2]), x.detach())
+    return cost if x.ndim == y.ndim == 2 else stored(cost, "a batch")
+
+
+def _after(x: Tensor, constant: float) -> Tensor:
+    return torch.nn.functional.pad(x, (0, 1), value=constant)
+
+
+def stored(cost: Matrix, user: str) -> Dense:
+    n, m = cost.shape
+    if isinstance(cost, Sparse):
+        raise ValueError(f"{user} needs every entry of the cost, but it is sparse")
+    if n * m > DENSE_LIMIT and not isinstance(cost, Dense):
+        raise ValueError(
+            f"{user} needs all {n:,} x {m:,} entries of the cost, past the limit of "
+            f"{DENSE_LIMIT:,}; use sinkhorn or low_rank"
+        )
+    return Dense(cost.dense())
+
+
+@torch.no_grad()
+def spreads(cost: Matrix) -> tuple[float, float]:
+    """The standard deviation and the range of the entries in some rows. Neither is 0."""
+    rows = slice(None, None, cost.shape[0] // SAMPLED_ROWS + 1)
+    if isinstance(cost, Dense | Sparse):
+        sample = cost.values[..., rows, :] if isinstance(cost, Dense) else cost.values
+    else:
+        sample = Streamed.of(cost).entries(rows, slice(None, None, cost.shape[1] // 4096 + 1))
+    low, high = map(float, sample.aminmax())
+    if not (size := high - low) > 1e-12 * abs(high):
+        return abs(high) or 1.0, abs(high) or 1.0
+    return size * float(((sample - low) / size).std(correction=0)), size

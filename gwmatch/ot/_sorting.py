@@ -1,0 +1,94 @@
+"""Sorting as transport to a row of slots, smoothed by entropy (Cuturi, Teboul, Vert 2019)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._kernels.precision import full_precision
+from ..adapters.arrays import as_tensor
+from ..autodiff import root
+from ..matrices import Matrix
+from ._call import Call
+from ._cost import Cost
+from ._entropic import Settings, finished, held, solve
+
+
+def _plan(call: Call, x: Tensor, slots: Tensor, epsilon: float, tol: float) -> Matrix:
+    """From the values, squashed into (0, 1), to evenly spaced slots of the given weights."""
+    centred = x - x.mean(-1, keepdim=True)
+    spread = root(centred.square().mean(-1, keepdim=True))
+    squashed = (centred / torch.where(spread > 0, spread, 1)).sigmoid()
+    places = torch.linspace(0, 1, slots.shape[-1], dtype=x.dtype, device=x.device)
+    cost = held(call, Cost.from_points(squashed[..., None], places[:, None]))
+    settings = Settings.of((1.0, 1.0), epsilon, None, tol, 100_000, "implicit")
+    return finished(solve(call, cost, [_even(x), slots], settings)).plan
+
+
+def _even(x: Tensor) -> Tensor:
+    return x.new_full(x.shape[-1:], 1 / x.shape[-1])
+
+
+def _means(plan: Matrix, values: Tensor) -> Tensor:
+    centre = values.detach().mean(-1, keepdim=True)
+    sums, mass = (plan.matvec(t.to(plan.dtype)) for t in (values - centre, torch.ones_like(values)))
+    return centre + sums / mass.clamp(min=1e-30)
+
+
+@full_precision()
+def soft_sort(
+    x: Any,
+    *,
+    epsilon: float = 1e-2,
+    tol: float = 1e-4,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Along the last axis. `epsilon` has no unit: values are first squashed into (0, 1)."""
+    call = Call([x], seed, device, dtype)
+    x = call.here(as_tensor(x, "x", 1, batch=True))
+    return call.export(_means(_plan(call, x, _even(x), epsilon, tol).T, x))
+
+
+@full_precision()
+def soft_rank(
+    x: Any,
+    *,
+    epsilon: float = 1e-2,
+    tol: float = 1e-4,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Each value's position after `soft_sort`, from 0."""
+    call = Call([x], seed, device, dtype)
+    x = call.here(as_tensor(x, "x", 1, batch=True))
+    ranks = torch.arange(x.shape[-1]).to(x)
+    return call.export(_means(_plan(call, x, _even(x), epsilon, tol), ranks))
+
+
+@full_precision()
+def soft_quantile(
+    x: Any,
+    q: Any,
+    *,
+    epsilon: float = 1e-2,
+    tol: float = 1e-4,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """The mean of what goes to a slot one value wide, at the level or levels q. Linear in time."""
+    call = Call([x, q], seed, device, dtype)
+    x = call.here(as_tensor(x, "x", 1, batch=True))[..., None, :]
+    levels = call.here(as_tensor(q.reshape(-1) if isinstance(q, Tensor) else np.ravel(q), "q", 1))
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError("q must lie between 0 and 1")
+    n = x.shape[-1]
+    slots = torch.stack([levels * (n - 1), torch.ones_like(levels), (1 - levels) * (n - 1)], 1) / n
+    found = _means(_plan(call, x, slots, epsilon, max(tol / n**0.5, 1e-12)).T, x)[..., 1]
+    return call.export(found if np.ndim(q) else found[..., 0])

@@ -1,0 +1,1 @@
+"""Linear optimal transport. Nothing here knows of Gromov-Wasserstein."""

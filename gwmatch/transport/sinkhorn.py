@@ -1,0 +1,146 @@
+"""Entropic transport (Cuturi 2013): the one loop, for every form of cost and every rule."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..marginals import BALANCED, Rules
+from ..matrices import Dense, Matrix, Sparse
+from .anderson import Anderson
+from .gibbs import AnyCost, gibbs, sweep
+
+Entries = TypeVar("Entries", bound=Dense | Sparse)
+
+LOG_DRIFT = 15.0  # scalings beyond this move into the potential, before the kernel's cut can matter
+SWEEPS = 10  # between two looks at the error, where a look costs as much as a sweep
+COOLING = 4.0  # epsilon's fall from one stage to the next
+WARM = 0.04  # annealing starts below this share of the cost's range
+
+
+class Scaled(NamedTuple):
+    """The plan `diag(u) kernel diag(v)`, whose rows keep their rule."""
+
+    kernel: Matrix
+    u: Tensor
+    v: Tensor
+    top: Tensor  # the kernel is `exp((g - cost - top) / epsilon)`
+    g: Tensor
+    epsilon: float
+    columns: Tensor  # the plan's column sums, over v
+    error: float  # the columns' L1 error, for the worst item
+    sweeps: int
+
+    @property
+    def potential(self) -> Tensor:
+        return self.g + self.epsilon * self.v.to(self.g).log()
+
+    def plan(self) -> Matrix:
+        """It takes over the kernel's memory, unless autograd needs that."""
+        kernel = self.kernel
+        if isinstance(kernel, Dense | Sparse) and not torch.is_grad_enabled():
+            return kernel.like(
+                kernel.values.mul_(kernel.by_col(self.v)).mul_(kernel.by_row(self.u))
+            )
+        return kernel.scaled(self.u, self.v)
+
+
+def scale(
+    cost: AnyCost,
+    a: Tensor,
+    b: Tensor,
+    epsilon: float,
+    g: Tensor,
+    max_sweeps: int,
+    tol: float,
+    rules: Rules,
+    accelerate: bool = False,
+) -> Scaled:
+    """Sweep from the column potential g until the columns are within `tol` of their rule, in L1.
+
+    The kernel's rows have a peak near 1, so no epsilon can overflow it.
+    """
+
+    def scaling(side: int, sums: Tensor, offset: Tensor) -> Tensor:
+        rule, weights = rules[side], b if side else a
+        if not rule.exact:
+            weights = rule.marginal(sums.log() + offset / epsilon, weights, epsilon).to(sums)
+        return weights / sums
+
+    def rows(v: Tensor) -> tuple[Tensor, Tensor]:
+        if rules[0].exact:
+            return sweep(kernel, v, a, accelerate)
+        u = scaling(0, kernel.matvec(v), top)
+        return u, kernel.T.matvec(u)
+
+    mixer, count = Anderson(b) if accelerate else None, 0
+    stride = 1 if accelerate and b.is_cpu else SWEEPS
+    while True:
+        (kernel, top), v, sunk = gibbs(cost, g, epsilon, a), torch.ones_like(b), -g
+        while True:
+            u, columns = rows(v)
+            due = scaling(1, columns, sunk)
+            looks = (count % stride == 0 and (count or accelerate)) or count >= max_sweeps
+            if looks:
+                error = float(((v - due) * columns).detach().abs().sum(-1).max())
+                if not error > tol or count >= max_sweeps:
+                    return Scaled(kernel, u, v, top, g, epsilon, columns, error, count)
+            count += 1
+            if mixer is None:
+                v = due
+            else:
+                step = mixer((due / v).log(), (due - v) * columns)
+                v = v * step.clamp_(-2 * LOG_DRIFT, 2 * LOG_DRIFT).exp_()
+            if (looks or accelerate) and v.log().abs().max() > LOG_DRIFT:
+                break
+        g = g + epsilon * v.to(g).log()
+
+
+def sinkhorn(
+    cost: Entries,
+    a: Tensor,
+    b: Tensor,
+    epsilon: float,
+    potential: Tensor | None = None,
+    *,
+    max_sweeps: int,
+    tol: float = 0.0,
+    rules: Rules = BALANCED,
+) -> tuple[Entries, Tensor]:
+    """A few plain sweeps: the plan, and the column potential, to warm-start a next call."""
+    g = torch.zeros_like(b) if potential is None else potential
+    found = scale(cost, a, b, epsilon, g, max_sweeps, tol, rules)
+    return found.plan(), found.potential  # type: ignore[return-value]
+
+
+def annealed(
+    cost: AnyCost,
+    a: Tensor,
+    b: Tensor,
+    epsilon: float,
+    size: float,
+    g: Tensor,
+    max_sweeps: int,
+    tol: float,
+    rules: Rules,
+) -> Scaled:
+    """Accelerated, and cooled by stages from a cost of that `size`. g is a first potential."""
+    stages, spent, log_b = [epsilon], 0, b.to(g).log()
+    while stages[0] * COOLING < WARM * size:
+        stages.insert(0, stages[0] * COOLING)
+    for warmer in stages[:-1]:  # the colder the end, the less it can mend what these leave
+        rough = max(tol, min(3e-2, 3 * (epsilon / size) ** 0.75))
+        budget = max_sweeps // (2 * len(stages))
+        found = scale(cost, a, b, warmer, g + warmer * log_b, budget, rough, rules, True)
+        g, spent = found.potential - warmer * log_b, spent + found.sweeps
+        del found
+    found = scale(cost, a, b, epsilon, g + epsilon * log_b, max_sweeps - spent, tol, rules, True)
+    return found._replace(sweeps=found.sweeps + spent)
+
+
+def dual_value(cost: Dense | Sparse, a: Tensor, b: Tensor, potential: Tensor) -> Tensor:
+    """A lower bound on the cost of any plan: the higher, the better the potential."""
+    gains = cost.like(cost.by_col(potential) - cost.values).row_max()
+    return (potential @ b - gains @ a).sum()

@@ -13,6 +13,9 @@ from .matrices import BLOCK, Factored, Matrix, row_blocks, wide
 
 Index = slice | Tensor
 ALL = slice(None)
+# Small results kept between blocks would stop malloc from reusing them. Blocks this large are
+# mapped, and go back to the system.
+MAPPED = 10**7
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +59,16 @@ class Streamed(Matrix):
         def work(rows: slice) -> Tensor:
             return reduce(self.entries(rows, ALL), rows)
 
-        blocks = row_blocks(*self.size, max(4 * BLOCK, 16 * self.size[1]))
-        if not torch.is_grad_enabled():
-            return torch.cat(list(map(work, blocks)))
-        options: dict = {"use_reentrant": False, "preserve_rng_state": False}
-        return torch.cat([checkpoint(work, rows, **options) for rows in blocks])
+        n, m = self.size
+        first, *others = row_blocks(n, m, max(2 * BLOCK, 8 * m))
+        if (head := work(first)).requires_grad and others:
+            options: dict = {"use_reentrant": False, "preserve_rng_state": False}
+            return torch.cat([checkpoint(work, s, **options) for s in row_blocks(n, m, MAPPED)])
+        out = head.new_empty(n, *head.shape[1:])
+        out[first] = head
+        for rows in others:
+            out[rows] = work(rows)
+        return out
 
     def dense(self) -> Tensor:
         return self.entries(ALL, ALL)

@@ -144,8 +144,33 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
 
 def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
     exact = (t.cpu().double() for t in (cost, a, b))
-    rows, cols, mass, price = _on_host(_compiled("simplex").network_simplex, *exact)
-    return [rows.to(a.device), cols.to(a.device), mass.to(a), price.to(a)]
+    rows, cols, mass, _ = _on_host(_compiled("simplex").network_simplex, *exact)
+    return [rows.to(a.device), cols.to(a.device), mass.to(a)]
+
+
+def certified_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    """The entries in row-major order, and both potentials."""
+    table, p, q = (t.cpu().double().numpy() for t in (cost, a, b))
+    (rows,), (cols,), whole = p.nonzero(), q.nonzero(), p.all() and q.all()
+    used = table if whole else table[np.ix_(rows, cols)]
+    low, kernel = used.min(), _compiled("simplex").network_simplex
+    ceiling, found = used.max() - low or 1.0, None
+    while True:
+        scaled = used - low
+        scaled /= ceiling
+        i, j, mass, price = kernel(scaled if found is None else scaled.clip(0, 1), p[rows], q[cols])
+        real = mass > 1e-12 * np.minimum(p[rows[i]], q[cols[j]])
+        dearest = scaled[i, j][real].max()
+        if found is None or dearest < 1:
+            found = rows[i[real]], cols[j[real]], mass[real], ceiling * (price - price.mean())
+        if not 0 < dearest < 1e-6:
+            break
+        ceiling *= 1e4 * dearest  # huge costs that forbid pairs leave the others few digits
+    i, j, mass, price = found
+    f = np.subtract(used, price, out=scaled).min(1) if whole else (table[:, cols] - price).min(1)
+    g, order = price if whole else (table - f[:, None]).min(0), np.lexsort((j, i))
+    indices = (torch.from_numpy(x[order]).to(a.device) for x in (i, j))
+    return [*indices, *(torch.from_numpy(x).to(a) for x in (mass[order], f, g))]
 
 
 def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int) -> Sparse:

@@ -26,7 +26,7 @@ from ._call import Call, Transport
 from ._cost import Cost, as_cost, stored
 
 LP_LIMIT = 10**7  # unknowns; the solver takes about a kilobyte for each
-AUTO = 0.02  # epsilon="auto" cools to this share of the value
+AUTO = 0.005  # epsilon="auto" cools to this share of the value
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -23,8 +23,9 @@ def exact(
     a, b = call.weights(a, b, matrix.shape)
     plan, f, g = certified(matrix.values.detach(), a.detach(), b.detach())
     # By the envelope theorem, the plan and the potentials are the gradients of the value.
-    costs = matrix.at(plan.rows, plan.cols)
-    value = call.export((plan.values * costs).sum() + change(a) @ f + change(b) @ g)
+    total = (plan.values * matrix.at(plan.rows, plan.cols)).sum()
+    moved = (change(w) @ potential for w, potential in ((a, f), (b, g)) if w.requires_grad)
+    value = call.export(sum(moved, total))
     with torch.no_grad():
         error, shift = marginal_error(plan, a, b), (b @ g - a @ f) / 2
     f, g = (call.export(call.fixed(x, "exact potentials")) for x in (f + shift, g - shift))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from ..matrices import Dense, Matrix, Sparse, merge, wide
+from ..matrices import Dense, Matrix, Pattern, Sparse, merge, wide
 
 
 def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
@@ -21,31 +21,14 @@ def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
 
         cols = linear_sum_assignment(cost.cpu().numpy())[1]
         return Sparse.one_per_row(torch.as_tensor(cols, device=a.device), a, len(b))
-    rows, cols, mass, _ = _kernels.network_simplex(cost / (float(cost.max()) or 1.0), a, b)
+    rows, cols, mass = _kernels.network_simplex(cost / (float(cost.max()) or 1.0), a, b)
     return Sparse.of(rows, cols, mass, shape)
 
 
 def certified(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Sparse, Tensor, Tensor]:
     """The same with the potentials that prove it optimal. Weights may be 0."""
-    rows, cols, cost = a.nonzero()[:, 0], b.nonzero()[:, 0], cost.to(a.dtype)
-    table = cost if a.all() and b.all() else cost[rows][:, cols]
-    low, high = map(float, table.aminmax())
-    ceiling, found = high - low or 1.0, None
-    while True:
-        scaled = (table - low).div_(ceiling).clamp_(max=1)
-        i, j, mass, price = _kernels.network_simplex(scaled, a[rows], b[cols])
-        dearest = float(scaled[i, j][mass > 1e-14].max())
-        if found is None or dearest < 1:
-            found = i, j, mass, ceiling * (price - price.mean())
-        # Huge costs that forbid pairs leave the others few digits: cut them, and solve again.
-        if not dearest < 1e-6 or not dearest:
-            break
-        ceiling *= 1e4 * dearest
-    i, j, mass, price = found
-    f = ((cost if b.all() else cost[:, cols]) - price).amin(1)
-    g = price if b.all() else (cost - f[:, None]).amin(0)
-    plan = Sparse.of(rows[i], cols[j], mass, (len(a), len(b)))
-    return plan.where(plan.values > 1e-12 * torch.minimum(plan.by_row(a), plan.by_col(b))), f, g
+    rows, cols, mass, f, g = _kernels.certified_simplex(cost, a, b)
+    return Sparse(Pattern(rows, cols, (len(a), len(b))), mass), f, g
 
 
 def quantiles(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/.core
 	$(BIN)/gwmatch demo
@@ -15,6 +15,11 @@ test: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# In the current environment, whose torch must see the card.
+gpu:
+	-$(PYTHON) -m pytest -q --tb=short tests/test_device.py tests/test_triton.py
+	$(PYTHON) -m benchmarks gpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

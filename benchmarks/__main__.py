@@ -7,6 +7,7 @@ from .alignment import graphs, million, noise, rivals
 from .bulk import capod, pairs
 from .cells import cells, clusters
 from .communities import communities
+from .gpu import gpu
 from .linear import exact, factored, shortcuts, sinkhorn, streamed
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
@@ -23,6 +24,7 @@ SUITES = {
         (cells, clusters, registration, parts),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
+        (gpu,),
     )
     for suite in kind
 }

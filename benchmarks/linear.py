@@ -41,7 +41,7 @@ def _ott(geometry, *arrays, threshold=TOL, lse=False):
 
 
 def _dense(method, kind, n, epsilon, seed):
-    C = cdist(*pair(kind, n, seed), "sqeuclidean")
+    C = cdist(*pair(kind, n, seed), "sqeuclidean").astype("float32")
 
     def error(plan):
         return _error(*(np.asarray(plan).sum(axis, dtype=float) for axis in (1, 0)))
@@ -121,7 +121,11 @@ def _clouds(method, n, epsilon, seed):
         call(2100)
         return timed(call, lambda r: error(*r.potentials))
     if method == "OTT":
+        from jax._src.interpreters.batching import is_vmappable
+        from jax.interpreters import batching
         from ott.geometry.pointcloud import PointCloud
+
+        batching.is_vmappable = is_vmappable  # OTT needs it, and JAX no longer exports it
 
         call = _ott(lambda *xy: PointCloud(*xy, epsilon=epsilon, batch_size=256), x, y, lse=True)
         return timed(

@@ -1,4 +1,4 @@
-"""Three heirs pair six rooms with six furnishings, each by their own taste, and end equally happy."""
+"""Three heirs pair six rooms with six furnishings, by their own tastes, and end equally happy."""
 
 import numpy as np
 

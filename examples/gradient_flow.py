@@ -1,4 +1,4 @@
-"""Flow a cloud onto a ring. Entropy makes the plain objective shrink it; the divergence does not."""
+"""Flow a cloud onto a ring. Entropy makes the objective shrink it; the divergence does not."""
 
 import torch
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 State = TypeVar("State")
@@ -28,20 +29,27 @@ class Run(Generic[State]):
     history: list[float]  # the batch's lowest loss, at the start and after each step
 
 
+def looks_every(x: Tensor) -> int:
+    """Steps between two tests of whether to stop. A test makes the host wait for a device."""
+    return 1 if x.is_cpu else 3
+
+
 def iterate(steps: Iterator[Step[State]], max_iter: int, tol: float, scale: float) -> Run[State]:
     """Take steps until the last change plus what is pending is within `tol` of each loss.
 
     The first item is the start. A solver that has nothing left to do may end the steps itself.
     """
     step = next(steps)
-    history = [float(step.loss.min())]
+    history, stride = [step.loss.min()], looks_every(step.loss)
     status: Status = "converged"
     for following in steps if max_iter > 0 else ():
         change, step = (following.loss - step.loss).abs() + following.pending, following
-        history.append(float(step.loss.min()))
+        history.append(step.loss.min())
+        if len(history) % stride and len(history) <= max_iter:
+            continue
         if (change <= tol * step.loss.abs().clamp(min=NEGLIGIBLE * scale)).all():
             break
         if len(history) > max_iter:
             status = "max_iter"
             break
-    return Run(step.state, step.loss, status, history)
+    return Run(step.state, step.loss, status, torch.stack(history).tolist())

@@ -18,11 +18,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 BLOCK = 1 << 18  # entries worked on at once: about one core's cache in float32
+CARD_BLOCK = 1 << 26  # the same on an accelerator, where each operation has a fixed price
 
 
 def wide(device: torch.device) -> torch.dtype:
     """The type for sums that must not lose digits."""
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def placed(x: Tensor, dtype: torch.dtype, device: torch.device | None) -> Tensor:
+    """MPS has no float64, so a tensor is widened only after it has left."""
+    return x.to(device).to(dtype) if dtype == torch.float64 else x.to(dtype).to(device)
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
@@ -32,14 +38,17 @@ def empty(like: Tensor, *shape: int) -> Tensor:
     return torch.from_numpy(np.empty(shape, like.new_empty(0).numpy().dtype))
 
 
-def row_blocks(n: int, width: int, entries: int = BLOCK) -> list[slice]:
+def row_blocks(
+    n: int, width: int, entries: int = BLOCK, *, on: Tensor | None = None
+) -> list[slice]:
+    entries = entries if on is None or on.is_cpu else max(entries, CARD_BLOCK)
     step = max(entries // max(width, 1), 1)
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
 def gram(x: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
     """`x^T diag(weights) y` of two tall matrices, in wide precision."""
-    blocks = row_blocks(*x.shape[-2:])
+    blocks = row_blocks(*x.shape[-2:], on=x)
     if len(blocks) == 1:
         x, y = x.to(wide(x.device)), y.to(wide(x.device))
         return (x if weights is None else x * weights[..., None]).mT @ y
@@ -130,7 +139,7 @@ class Matrix(ABC):
             if isinstance(x, Sparse):
                 return (x.values * y.at(x.rows, x.cols)).sum(-1, dtype=wide(x.values.device))
         pair = self.dense(), other.dense()
-        blocks = row_blocks(*self.shape)
+        blocks = row_blocks(*self.shape, on=pair[0])
         terms = torch.cat([(pair[0][..., s, :] * pair[1][..., s, :]).sum(-1) for s in blocks], -1)
         return terms.sum(-1, dtype=wide(terms.device))
 
@@ -165,7 +174,7 @@ class Dense(Matrix):
         return self.values[..., rows, cols]
 
     def sq_matvec(self, w: Tensor) -> Tensor:
-        blocks = row_blocks(*self.shape)
+        blocks = row_blocks(*self.shape, on=self.values)
         if len(blocks) == 1:
             return Dense(self.values.square()).matvec(w)
         return torch.cat([Dense(self.values[..., s, :]).sq_matvec(w) for s in blocks], -1)
@@ -174,7 +183,7 @@ class Dense(Matrix):
         return self.values.sum(-1), self.values.sum(-2)
 
     def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Dense:
-        return Dense(self.values.to(device, dtype))
+        return Dense(placed(self.values, dtype, device))
 
     def __mul__(self, factor: float | Tensor) -> Dense:
         return Dense(self.values * factor)
@@ -267,12 +276,17 @@ class Sparse(Matrix):
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "beta state"
             return torch.sparse_csr_tensor(*parts, self.shape, check_invariants=False)
 
+    @property
+    def _compressible(self) -> bool:
+        """Torch's own product has a dense gradient, and MPS lacks it."""
+        return not (self.values.requires_grad or self.values.device.type == "mps")
+
     def dense(self) -> Tensor:
         return self.values.new_zeros(self.shape).index_put_((self.rows, self.cols), self.values)
 
     def apply(self, x: Tensor) -> Tensor:
         columns = x.movedim(-2, 0)
-        if self.values.requires_grad:  # torch's own product has a dense gradient
+        if not self._compressible:
             terms = columns[self.cols] * self.values.view(-1, *[1] * (x.ndim - 1))
             sums = terms.new_zeros(self.shape[0], *terms.shape[1:]).index_add(0, self.rows, terms)
             return sums.movedim(0, -2)
@@ -280,11 +294,14 @@ class Sparse(Matrix):
         return product.reshape(-1, *columns.shape[1:]).movedim(0, -2)
 
     def matvec(self, v: Tensor) -> Tensor:
-        plain = v.ndim == 1 and not self.values.requires_grad
+        plain = v.ndim == 1 and self._compressible
         return self.csr @ v.contiguous() if plain else super().matvec(v)
 
     def compose(self, other: Sparse) -> Sparse:
         """The product with another sparse matrix."""
+        if (device := self.values.device).type == "mps":
+            x, y = (side.to(side.dtype, torch.device("cpu")) for side in (self, other))
+            return x.compose(y).to(self.dtype, device)
         product = self.csr @ other.csr
         rows = torch.repeat_interleave(product.crow_indices().diff().long())
         shape = self.shape[0], other.shape[1]
@@ -303,7 +320,7 @@ class Sparse(Matrix):
         return p.index_add_(0, self.rows, self.values), q.index_add_(0, self.cols, self.values)
 
     def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Sparse:
-        values = self.values.to(device, dtype)
+        values = placed(self.values, dtype, device)
         if values.device == self.values.device:
             return self.like(values)
         return Sparse(Pattern(self.rows.to(device), self.cols.to(device), self.shape), values)
@@ -382,13 +399,13 @@ class Factored(Matrix):
         return self.left @ self.fold(gram(self.right, x)).to(x.dtype)
 
     def at(self, rows: Tensor, cols: Tensor) -> Tensor:
-        blocks = row_blocks(len(rows), self.right.shape[-1]) or [slice(0)]
+        blocks = row_blocks(len(rows), self.right.shape[-1], on=rows) or [slice(0)]
         terms = (self.folded[..., rows[s], :] * self.right[..., cols[s], :] for s in blocks)
         return torch.cat([term.sum(-1) for term in terms], -1)
 
     def sq_matvec(self, w: Tensor) -> Tensor:
         second = self.fold(self.fold(gram(self.right, self.right, w)).mT).to(w.dtype)
-        blocks = (self.left[..., s, :] for s in row_blocks(*self.left.shape[-2:]))
+        blocks = (self.left[..., s, :] for s in row_blocks(*self.left.shape[-2:], on=w))
         return torch.cat([((x @ second) * x).sum(-1) for x in blocks], -1)
 
     def marginals(self) -> tuple[Tensor, Tensor]:
@@ -396,9 +413,11 @@ class Factored(Matrix):
         return p[..., 0], q[..., 0]
 
     def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Factored:
-        left = self.left.to(device, dtype)
-        right = left if self.right is self.left else self.right.to(device, dtype)
-        return Factored(left, right, None if self.core is None else self.core.to(device, dtype))
+        left = placed(self.left, dtype, device)
+        right = left if self.right is self.left else placed(self.right, dtype, device)
+        return Factored(
+            left, right, None if self.core is None else placed(self.core, dtype, device)
+        )
 
     def __mul__(self, factor: float | Tensor) -> Factored:
         if self.core is None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from . import factorize
 from ._cache import cached_property
-from ._kernels.precision import full_precision
+from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
@@ -240,7 +240,7 @@ class Space:
         if self.reduced is not self and isinstance(cost := self.reduced.cost, Factored):
             basis = cost.left[self.pooling]
             return factorize.Cost(Factored(basis, basis, cost.core), self.reduced.cost_error)
-        with torch.enable_grad(), full_precision():
+        with torch.enable_grad(), guarded():
             return factorize.build(self.metric, self.weights, self.cost_rank)
 
     @property

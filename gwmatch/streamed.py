@@ -60,10 +60,12 @@ class Streamed(Matrix):
             return reduce(self.entries(rows, ALL), rows)
 
         n, m = self.size
-        first, *others = row_blocks(n, m, max(2 * BLOCK, 8 * m))
+        first, *others = row_blocks(n, m, max(2 * BLOCK, 8 * m), on=self.sample)
         if (head := work(first)).requires_grad and others:
             options: dict = {"use_reentrant": False, "preserve_rng_state": False}
-            return torch.cat([checkpoint(work, s, **options) for s in row_blocks(n, m, MAPPED)])
+            return torch.cat(
+                [checkpoint(work, s, **options) for s in row_blocks(n, m, MAPPED, on=head)]
+            )
         out = head.new_empty(n, *head.shape[1:])
         out[first] = head
         for rows in others:

@@ -1,11 +1,12 @@
-"""The one place that chooses code by device. Tensors go in and come out; numba loads on use.
+"""The one place that chooses code by device. Tensors go in and come out; compilers load on use.
 
-`reference` defines the kernels that run on any device. The others are sequential: they run on
-the host, wherever their arguments live.
+`reference` and `parallel` run on any device. The numba modules are for the host, and the exact
+solvers among them run there wherever their arguments live. `cuda` runs if it is switched on.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -19,13 +20,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
-from . import reference
+from . import parallel, reference
 from .threads import WORTHWHILE, in_parallel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 STREAMED_FACTORS = 16  # with more, a matrix product beats the fused loop
+WIDEST_TILE = 64  # factors, groups or neighbours that a Triton kernel holds in registers
+REPLAYED = 1 << 22  # entries of a kernel up to which launches, not passes, take the time
 
 
 @cache
@@ -44,6 +47,13 @@ def fusable(x: Tensor | None) -> TypeGuard[Tensor]:
     return x is not None and x.is_cpu and x.dtype == torch.float32
 
 
+def _tiled(x: Tensor | None, *widths: int) -> TypeGuard[Tensor]:
+    """Whether to use `cuda`, which is off by default until it has passed on a real card."""
+    if x is None or not x.is_cuda or x.dtype != torch.float32 or x.requires_grad:
+        return False
+    return max(widths, default=0) <= WIDEST_TILE and os.environ.get("GWMATCH_KERNELS") == "1"
+
+
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32) -> list[Any]:
     """The chunks are fixed, so results do not depend on the number of threads."""
     entries = n * width
@@ -54,6 +64,8 @@ def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32)
 def group_sums(
     basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
+    if _tiled(basis, *logits.shape[1:]):
+        return _compiled("cuda").group_sums(basis, weights, coldness, logits)
     if not fusable(basis):
         return reference.group_sums(basis, weights, coldness, logits)
     x, w, c, z = (t.contiguous().numpy() for t in (basis, weights, coldness, logits))
@@ -112,7 +124,32 @@ def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Te
     return u, torch.from_numpy(sum(parts))
 
 
+def balance(kernel: Tensor, v: Tensor, a: Tensor, b: Tensor, count: int) -> Tensor:
+    if _tiled(kernel) and kernel.numel() <= REPLAYED and not torch.is_grad_enabled():
+        return _compiled("cuda").replayed(reference.balance, (kernel, v, a, b), count)
+    return reference.balance(kernel, v, a, b, count)
+
+
+def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
+    kernels = _compiled("cuda") if _tiled(left, left.shape[1], count) else reference
+    return kernels.smallest(left, right, bias, count)
+
+
+def nearest(x: Tensor, y: Tensor, count: int, visit: Tensor | None, slack: float) -> Tensor:
+    if not x.is_cpu:
+        return parallel.nearest(x, y, count, slack)
+    from scipy.spatial import KDTree
+
+    tree = KDTree(y.numpy(), balanced_tree=False, compact_nodes=False)
+    queries = (x if visit is None else x[visit]).numpy()
+    found = tree.query(queries, count, eps=slack, workers=torch.get_num_threads())[1]
+    found = torch.as_tensor(found).reshape(len(x), count)
+    return found if visit is None else torch.empty_like(found).index_copy_(0, visit, found)
+
+
 def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    if _tiled(left, left.shape[1]):
+        return _compiled("cuda").stream(left, right, a)
     if not fusable(left) or left.shape[1] > STREAMED_FACTORS:
         return reference.stream(left, right, a)
     left, right = (pad(t, (0, -t.shape[1] % 4)) for t in (left, right))
@@ -129,15 +166,19 @@ def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
 
 
 def split_cells(x: Tensor, weights: Tensor, count: int) -> list[Tensor]:
+    if not x.is_cpu:
+        return parallel.split_cells(x, weights, count)
     return _on_host(_compiled("partition").split_cells, x.float(), weights.float(), count)
 
 
 def merge_cells(x: Tensor, weights: Tensor, count: int) -> Tensor:
-    scratch = (t.to("cpu", torch.float64, copy=True) for t in (x, weights))
+    scratch = (t.cpu().to(torch.float64, copy=True) for t in (x, weights))
     return _on_host(_compiled("partition").merge_cells, *scratch, count)[0].to(x.device)
 
 
 def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> list[Tensor]:
+    if not x.is_cpu:
+        return parallel.joint_orders(x, a, y, b, luck)
     clouds = (t.float() for t in (x, a, y, b))
     return _on_host(_compiled("partition").joint_orders, *clouds, luck.double())
 
@@ -149,28 +190,11 @@ def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
 
 
 def certified_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-    """The entries in row-major order, and both potentials."""
-    table, p, q = (t.cpu().double().numpy() for t in (cost, a, b))
-    (rows,), (cols,), whole = p.nonzero(), q.nonzero(), p.all() and q.all()
-    used = table if whole else table[np.ix_(rows, cols)]
-    low, kernel = used.min(), _compiled("simplex").network_simplex
-    ceiling, found = used.max() - low or 1.0, None
-    while True:
-        scaled = used - low
-        scaled /= ceiling
-        i, j, mass, price = kernel(scaled if found is None else scaled.clip(0, 1), p[rows], q[cols])
-        real = mass > 1e-12 * np.minimum(p[rows[i]], q[cols[j]])
-        dearest = scaled[i, j][real].max()
-        if found is None or dearest < 1:
-            found = rows[i[real]], cols[j[real]], mass[real], ceiling * (price - price.mean())
-        if not 0 < dearest < 1e-6:
-            break
-        ceiling *= 1e4 * dearest  # huge costs that forbid pairs leave the others few digits
-    i, j, mass, price = found
-    f = np.subtract(used, price, out=scaled).min(1) if whole else (table[:, cols] - price).min(1)
-    g, order = price if whole else (table - f[:, None]).min(0), np.lexsort((j, i))
-    indices = (torch.from_numpy(x[order]).to(a.device) for x in (i, j))
-    return [*indices, *(torch.from_numpy(x).to(a) for x in (mass[order], f, g))]
+    found = _compiled("simplex").certified(*(t.cpu().double().numpy() for t in (cost, a, b)))
+    return [
+        x.to(a.device, a.dtype if x.is_floating_point() else None)
+        for x in map(torch.from_numpy, found)
+    ]
 
 
 def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int) -> Sparse:
@@ -185,8 +209,17 @@ def resolve_blocks(plan: Sparse, order: Tensor, x: Tensor, y: Tensor, size: int)
 
 
 def sparse_assignment(cost: Sparse, forfeit: float) -> Tensor:
-    arguments = *cost.pattern.compressed, cost.values.cpu().double(), cost.shape[1], forfeit
-    return _on_host(_compiled("flow").sparse_assignment, *arguments)[0]
+    """On a device an auction does most of it, and the host places the rows still bidding."""
+    n, m = cost.shape
+    column, price = cost.rows.new_full((n,), -1), cost.values.new_zeros(m)
+    if not price.is_cpu:
+        column, price = parallel.auction(cost, forfeit)
+        if column.min() >= 0:
+            return column
+    arguments = *cost.pattern.compressed, cost.values.cpu().double(), forfeit
+    return _on_host(_compiled("flow").sparse_assignment, *arguments, column, price.cpu().double())[
+        0
+    ]
 
 
 def _arcs(graph: csr_array) -> tuple[NDArray, NDArray, NDArray]:

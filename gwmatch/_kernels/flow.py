@@ -52,18 +52,22 @@ def resolve_blocks(
 
 @njit(cache=True, nogil=True)
 def sparse_assignment(
-    starts: NDArray, cols: NDArray, cost: NDArray, width: int, forfeit: float
+    starts: NDArray, cols: NDArray, cost: NDArray, forfeit: float, column: NDArray, price: NDArray
 ) -> tuple[NDArray]:
     """Each row's column in the cheapest matching, where leaving a row out (-1) costs `forfeit`.
 
-    One shortest augmenting path per row (Jonker, Volgenant 1987).
+    One shortest augmenting path per row (Jonker, Volgenant 1987). It goes on from a partial
+    matching and its prices, and overwrites them.
     """
-    n = len(starts) - 1
-    column, owner, paid = np.full(n, -1), np.full(width, -1), np.zeros(n)
-    price, distance = np.zeros(width), np.full(width, np.inf)
+    n, width = len(column), len(price)
+    owner, paid, distance = np.full(width, -1), np.zeros(n), np.full(width, np.inf)
+    for row in np.flatnonzero(column >= 0):
+        for e in range(starts[row], starts[row + 1]):
+            if cols[e] == column[row]:
+                owner[cols[e]], paid[row] = row, cost[e]
     via, via_cost = np.zeros(width, np.int64), np.zeros(width)
     heap, touched = [(0.0, 0)], [0]
-    for first in range(n):
+    for first in np.flatnonzero(column < 0):
         heap.clear()
         touched.clear()
         row, base, reach, quitter, j = first, 0.0, np.inf, first, -1

@@ -28,7 +28,7 @@ def group_sums(
     batch, _, rank = logits.shape
     sums = torch.zeros_like(logits, dtype=wide(logits.device))
     overlap, logits = sums.new_zeros(batch, rank, rank), logits.to(weights.dtype)
-    for rows in row_blocks(len(weights), batch * rank):
+    for rows in row_blocks(len(weights), batch * rank, on=weights):
         share = _shares(basis, coldness, logits, rows)
         q = share * weights[rows]
         if basis is None:
@@ -50,7 +50,7 @@ def factor(
 ) -> Tensor:
     """Q itself. Each group keeps a share of its mass, and `refill` deals out the rest."""
     q, logits = weights.new_empty(len(weights), len(keep)), logits.to(weights.dtype)
-    for rows in row_blocks(*q.shape):
+    for rows in row_blocks(*q.shape, on=q):
         block = (_shares(basis, coldness, logits, rows) * weights[rows]).mT
         q[rows] = torch.addr(block * keep, block @ (1 - keep), refill)
     return q
@@ -59,7 +59,7 @@ def factor(
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
     """The weighted sum of the rows of x in each cell."""
     sums = x.new_zeros((count, x.shape[1]), dtype=wide(x.device))
-    for rows in row_blocks(*x.shape):
+    for rows in row_blocks(*x.shape, on=x):
         sums.index_add_(0, cell[rows], (weights[rows, None] * x[rows]).to(sums))
     return sums.to(x.dtype)
 
@@ -76,10 +76,26 @@ def gibbs(
 def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     """For the rows of `left @ right^T`: their log-sum-exps, and their softmaxes summed under a."""
     softmax, columns = torch.empty_like(a), a.new_zeros(len(right))
-    for rows in row_blocks(len(left), len(right), max(4 * BLOCK, 16 * len(right))):
+    for rows in row_blocks(len(left), len(right), max(4 * BLOCK, 16 * len(right)), on=a):
         z = left[rows] @ right.mT
         top = z.amax(1, keepdim=True)
         total = z.sub_(top).clamp_(min=LOG_CUT).exp_().sum(1)
         softmax[rows] = top[:, 0] + total.log()
         columns += (a[rows] / total) @ z
     return softmax, columns
+
+
+def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
+    """The columns of the least entries in each row of `left @ right^T + bias`, least first."""
+    found = torch.empty(len(left), count, dtype=torch.int64, device=left.device)
+    for rows in row_blocks(len(left), len(right), 4 * BLOCK, on=left):
+        found[rows] = torch.addmm(bias, left[rows], right.mT).topk(count, largest=False).indices
+    return found
+
+
+def balance(kernel: Tensor, v: Tensor, a: Tensor, b: Tensor, count: int) -> Tensor:
+    """The column scaling after some balanced sweeps through a dense kernel."""
+    matrix = Dense(kernel)
+    for _ in range(count):
+        v = b / matrix.T.matvec(a / matrix.matvec(v))
+    return v

@@ -164,3 +164,28 @@ def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, ...
     rows, cols = np.zeros(root, np.int64), np.zeros(root, np.int64)
     count = entries(n, m, tree, flow, rows, cols, flow)
     return rows[:count], cols[:count], flow[:count], price[n:root]
+
+
+def certified(table: NDArray, p: NDArray, q: NDArray) -> tuple[NDArray, ...]:
+    """The same for any costs and weights: the entries in row-major order, and both potentials."""
+    (rows,), (cols,), whole = p.nonzero(), q.nonzero(), p.all() and q.all()
+    used = table if whole else table[np.ix_(rows, cols)]
+    low, found = used.min(), None
+    ceiling = used.max() - low or 1.0
+    while True:
+        scaled = used - low
+        scaled /= ceiling
+        i, j, mass, price = network_simplex(
+            scaled if found is None else scaled.clip(0, 1), p[rows], q[cols]
+        )
+        real = mass > 1e-12 * np.minimum(p[rows[i]], q[cols[j]])
+        dearest = scaled[i, j][real].max()
+        if found is None or dearest < 1:
+            found = rows[i[real]], cols[j[real]], mass[real], ceiling * (price - price.mean())
+        if not 0 < dearest < 1e-6:
+            break
+        ceiling *= 1e4 * dearest  # huge costs that forbid pairs leave the others few digits
+    i, j, mass, price = found
+    f = np.subtract(used, price, out=scaled).min(1) if whole else (table[:, cols] - price).min(1)
+    g, order = price if whole else (table - f[:, None]).min(0), np.lexsort((j, i))
+    return i[order], j[order], mass[order], f, g

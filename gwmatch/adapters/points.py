@@ -90,7 +90,7 @@ def _sparse_metric(table: Any, metric: str | Callable) -> Metric:
 
 def _squared_factors(points: Tensor) -> Factored:
     """`|x - y|^2 = |x|^2 + |y|^2 - 2 x.y` in the basis (1, |x|^2, x), with the unit in the core."""
-    (n, dim), blocks = points.shape, row_blocks(*points.shape)
+    (n, dim), blocks = points.shape, row_blocks(*points.shape, on=points)
     centre = points.detach().mean(0)
     unit = max(float((points[s].detach() - centre).abs_().max()) for s in blocks) or 1.0
     basis = empty(points, n, dim + 2)

@@ -191,7 +191,7 @@ def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, jo
             replace(
                 m,
                 cost=build(
-                    matrix_metric(m.cost.dense(), "")[0], m.weights.double(), COST_RANK
+                    matrix_metric(m.cost.dense(), "")[0], m.weights.to(wide(job.device)), COST_RANK
                 ).matrix.to(job.dtype),
             )
             for m in (view.x, view.y)

@@ -192,7 +192,6 @@ def _outcome(
     if hints.features is not None:
         misfit = hints.features.cost(rows, shape[0] + cols).mean()
         loss = hints.alpha * loss + (1 - hints.alpha) * float(misfit)
-    found, confident = (
-        torch.from_numpy(t).to(job.device) for t in (indices, sure * (indices >= 0))
-    )
+    found = torch.from_numpy(indices).to(job.device)
+    confident = torch.from_numpy(sure * (indices >= 0)).to(like)
     return Outcome(plan, plan.marginals(), lambda: loss, found, confident)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._iterate import Run
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
 from ..hierarchy import Hierarchy
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
@@ -99,7 +99,7 @@ class Job:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with torch.no_grad(), full_precision():
+        with torch.no_grad(), guarded():
             yield
 
     def record(self, name: str, method: str, run: Run | None = None) -> None:

@@ -121,5 +121,6 @@ def _finish(
     entries = job.restrict(plan.to(job.weights[0].dtype, job.device))
     job.record("refine", "bending, mirrored" if candidate.mirrored else "bending", run)
     loss = partial(plan_loss, job, entries, inner)
-    found, confidence = (torch.from_numpy(t).to(job.device) for t in (indices, sure))
+    found = torch.from_numpy(indices).to(job.device)
+    confidence = torch.from_numpy(sure).to(job.weights[0])
     return Outcome(entries, entries.marginals(), loss, found, confidence)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .._kernels.small import ORDERS, Shelf, colours
 from ..adapters.features import Features
 from ..factorize import COST_RANK, sample
-from ..matrices import Dense, Factored, Matrix, Sparse
+from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..measure import Measure
 from ..space import Space
 
@@ -44,7 +44,7 @@ class Item:
         return len(self) <= SMALL and self.symmetric
 
     def measure(self, coarse: bool, device: torch.device) -> Measure:
-        weights = torch.from_numpy(self.weights).to(device)
+        weights = torch.from_numpy(self.weights).to(device, wide(device))
         cost = (self.coarse if coarse else self.cost).to(weights.dtype, device)
         return Measure(cost, weights, self.symmetric)
 
@@ -130,11 +130,15 @@ def shelve(items: Sequence[Item]) -> Shelf:
     )
 
 
+def far_points(cost: NDArray, count: int) -> list[int]:
+    """Each is the farthest from those before, beginning with the last in the canonical order."""
+    points, gaps = [len(cost) - 1], np.inf
+    for _ in range(count - 1):
+        gaps = np.minimum(gaps, cost[points[-1]])
+        points.append(int(np.argmax(gaps)))
+    return points
+
+
 def _orders(cost: NDArray) -> NDArray:
     """The canonical order, and then outward from each of a few points that are far apart."""
-    orders, far, gaps = [np.arange(len(cost))], len(cost) - 1, np.inf
-    for _ in range(ORDERS - 1):
-        orders.append(cost[far].argsort(stable=True))
-        gaps = np.minimum(gaps, cost[far])
-        far = int(np.argmax(gaps))
-    return np.stack(orders)
+    return np.r_[[np.arange(len(cost))], cost[far_points(cost, ORDERS - 1)].argsort(stable=True)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._kernels import small
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from .._kernels.threads import one_thread
 from ..adapters.features import joined
 from ..hierarchy import Hierarchy
@@ -23,10 +24,12 @@ from ..solvers.mirror import LowRank
 from ..solvers.refine import harden
 from ..solvers.search import Round, Search
 from ..solvers.starts import STARTS
+from .batches import Stack
 from .items import SMALL, Item, shelve
 
 SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
 RANK = 24
+BATCHED = 100  # so many times more small pairs make a task for a device
 
 
 class Options(NamedTuple):
@@ -58,6 +61,7 @@ class Collection:
         """Roughly how many seconds each pair takes."""
         sizes = np.diff(self.shelf.starts[js + np.arange(2)[:, None]], axis=0)[0]
         quick = 1e-5 + 6e-8 * len(self.items[i]) * sizes
+        quick = quick if self.options.device.type == "cpu" else quick / BATCHED
         return np.where(self.compiled[i] & self.compiled[js], quick, 0.1)
 
     def distances(self, rows: NDArray, cols: NDArray) -> NDArray:
@@ -65,10 +69,20 @@ class Collection:
         xs, ys = np.where(turned, cols, rows), np.where(turned, rows, cols)
         differ, quick = self.ranks[xs] != self.ranks[ys], self.compiled[xs] & self.compiled[ys]
         if (chosen := differ & quick).any():
-            losses[chosen] = small.losses(self.shelf, xs[chosen], ys[chosen], self.options.alpha)
+            losses[chosen] = self._small_losses(xs[chosen], ys[chosen])
         for k in np.flatnonzero(differ & ~quick):
             losses[k] = self.solve(xs[k], ys[k])[0]
         return np.sqrt(losses)
+
+    def _small_losses(self, xs: NDArray, ys: NDArray) -> NDArray:
+        if self.options.device.type == "cpu":
+            return small.losses(self.shelf, xs, ys, self.options.alpha)
+        with torch.no_grad(), guarded():
+            return self._stack.losses(xs, ys)
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack(self.items, self.options.alpha, self.options.device)
 
     def solve(self, i: int, j: int) -> tuple[float, Matrix]:
         """The loss, and the plan between the two items' own positions."""
@@ -84,7 +98,7 @@ class Collection:
             rows, cols, mass = map(torch.from_numpy, entries)
             return loss, Sparse.of(rows, cols, mass, (len(x), len(y)))
         # On one thread, sums round the same way whatever else is running.
-        with one_thread(), torch.no_grad(), full_precision():
+        with one_thread(), torch.no_grad(), guarded():
             plan = _descend(self.problem(x, y, self.options.solver is None), self.options)
             return float(self.problem(x, y, False).loss(plan)), plan
 

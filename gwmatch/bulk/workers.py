@@ -94,7 +94,8 @@ def run(
     with ExitStack() as stack:
         if executor is None:
             stack.enter_context(one_thread())
-            executor = stack.enter_context(ThreadPoolExecutor(thread_count(), "gwmatch-pairs"))
+            count = thread_count() if collection.options.device.type == "cpu" else 1
+            executor = stack.enter_context(ThreadPoolExecutor(count, "gwmatch-pairs"))
         kind = _Threads if isinstance(executor, ThreadPoolExecutor) else _Processes
         workers = (_Dask if hasattr(executor, "scatter") else kind)(executor, collection, stack)
         yield from stack.enter_context(closing(_share_out(workers, iter(tasks))))

@@ -44,7 +44,7 @@ class Scan(NamedTuple):
         order = self.cells.order
         if len(order) <= count:
             return self.points
-        mass = self.cells.measure.weights[order].double().cumsum(0).cpu().numpy()
+        mass = self.cells.measure.weights[order].cpu().double().cumsum(0).numpy()
         ticks = (np.arange(count) + 0.5) / count * mass[-1]
         return self.points[order.cpu().numpy()[np.searchsorted(mass, ticks)]]
 

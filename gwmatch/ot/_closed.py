@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
 from ..autodiff import root
 from ..matrices import row_blocks
@@ -35,7 +35,7 @@ def _sorted(x: Tensor) -> Tensor:
     return x.gather(-1, _order(x))
 
 
-@full_precision()
+@guarded()
 def wasserstein_1d(
     x: Any,
     y: Any,
@@ -59,7 +59,7 @@ def wasserstein_1d(
     return Transport(value, value, call.coupling(plan), None, error)
 
 
-@full_precision()
+@guarded()
 def sliced(
     x: Any,
     y: Any,
@@ -92,7 +92,7 @@ def sliced(
     x, y, ways = (t.to(call.working()) for t in (x - centre, y - centre, ways))
     i, j, mass = quantiles(a, b)
     total = a.new_zeros(())
-    for some in row_blocks(len(ways), len(x) + len(y), 1 << 20):
+    for some in row_blocks(len(ways), len(x) + len(y), 1 << 20, on=x):
         u, v = ways[some] @ x.mT, ways[some] @ y.mT
         if even:  # then one pairing of ranks serves every direction
             u, v = _sorted(u), _sorted(v)
@@ -112,7 +112,7 @@ class GaussianTransport(NamedTuple):
     offset: Any
 
 
-@full_precision()
+@guarded()
 def gaussian(
     mean_a: Any,
     cov_a: Any,

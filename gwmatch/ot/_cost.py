@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..adapters.arrays import as_tensor, refuse
 from ..autodiff import root
-from ..matrices import Dense, Factored, Matrix, Sparse
+from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..solvers.base import DENSE_LIMIT
 from ..streamed import Index, Streamed
 
@@ -149,15 +149,25 @@ def stored(cost: Matrix, user: str) -> Dense:
     return Dense(cost.dense())
 
 
+def sample(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Points at even steps of mass, and their weights; or all of them."""
+    weights = weights.to(wide(weights.device))
+    if len(weights) <= count:
+        return torch.arange(len(weights), device=weights.device), weights / weights.sum()
+    mass = weights.cumsum(0)
+    steps = torch.arange(1, count + 1).to(mass) * 0.6180339887 % 1
+    return torch.searchsorted(mass, steps * mass[-1]), mass.new_full((count,), 1 / count)
+
+
 @torch.no_grad()
 def spreads(cost: Matrix) -> tuple[float, float]:
     """The standard deviation and the range of the entries in some rows. Neither is 0."""
     rows = slice(None, None, cost.shape[0] // SAMPLED_ROWS + 1)
     if isinstance(cost, Dense | Sparse):
-        sample = cost.values[..., rows, :] if isinstance(cost, Dense) else cost.values
+        some = cost.values[..., rows, :] if isinstance(cost, Dense) else cost.values
     else:
-        sample = Streamed.of(cost).entries(rows, slice(None, None, cost.shape[1] // 4096 + 1))
-    low, high = map(float, sample.aminmax())
+        some = Streamed.of(cost).entries(rows, slice(None, None, cost.shape[1] // 4096 + 1))
+    low, high = map(float, some.aminmax())
     if not (size := high - low) > 1e-12 * abs(high):
         return abs(high) or 1.0, abs(high) or 1.0
-    return size * float(((sample - low) / size).std(correction=0)), size
+    return size * float(((some - low) / size).std(correction=0)), size

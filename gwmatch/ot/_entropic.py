@@ -12,20 +12,21 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from .._iterate import Status
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from .._kernels.threads import one_thread
 from ..autodiff import change, first_order, response
-from ..marginals import Rule
+from ..marginals import BALANCED, Rule
 from ..matrices import Dense, Factored, Matrix
 from ..solvers.base import require_positive
 from ..transport.exact import make_feasible
 from ..transport.gibbs import AnyCost, gibbs
 from ..transport.sinkhorn import Scaled, annealed, scale
 from ._call import Call, Transport
-from ._cost import Cost, as_cost, batch_shape, spreads, stored
+from ._cost import Cost, as_cost, batch_shape, sample, spreads, stored
 
 DEFAULT_EPSILON = 0.05  # of the cost's standard deviation
 STORED = 2048**2  # entries up to which a kernel is faster to store than to stream
+SKETCH = 256  # rows that give a large problem its start
 ONCE = "only `objective` has implicit second derivatives; pass gradient='unroll' for the others"
 
 
@@ -80,7 +81,7 @@ class Solved(NamedTuple):
         return Transport(value, objective, call.coupling(self.plan), (f, g), *self[3:])
 
 
-@full_precision()
+@guarded()
 def sinkhorn(
     C: Any,
     a: Any = None,
@@ -108,7 +109,7 @@ def sinkhorn(
     return solved.report(call, solved.plan.inner(matrix))
 
 
-@full_precision()
+@guarded()
 def sinkhorn_divergence(
     x: Any,
     y: Any,
@@ -197,10 +198,22 @@ def _run(cost: AnyCost, weights: list[Tensor], settings: Settings, dtype: torch.
     else:
         fused = isinstance(cost, Dense) and a.ndim == 1 and dtype == torch.float32
         with one_thread(fused and settings.balanced):
+            if settings.balanced and a.ndim == 1 and len(a) >= 4 * SKETCH:
+                g = _first_potential(cost, a, b, g, settings)
             found = annealed(cost, a, b, epsilon, size, g, sweeps, tol, rules)
     if not found.error < inf:
         raise FloatingPointError("Sinkhorn's method lost its plan; raise epsilon")
     return found
+
+
+def _first_potential(cost: AnyCost, a: Tensor, b: Tensor, g: Tensor, settings: Settings) -> Tensor:
+    """A sample of the rows moves the potential most of the way, for a fraction of a sweep."""
+    if not isinstance(cost, Dense | Factored) or len(b) > 2**24 // SKETCH:
+        return g
+    (rows, weights), epsilon = sample(a, SKETCH), max(settings.epsilon, 3e-3 * settings.size)
+    few = Dense(cost.values[rows] if isinstance(cost, Dense) else cost.folded[rows] @ cost.right.mT)
+    found = annealed(few, weights.to(a), b, epsilon, 0.0, g, 20, 0.05, BALANCED)
+    return found.potential - epsilon * b.log()
 
 
 def _potentials(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._iterate import Status, iterate
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from .._kernels.reference import LOG_CUT
 from ..autodiff import change
 from ..marginals import BALANCED
@@ -47,7 +47,7 @@ class Shares(NamedTuple):
     n_iter: int = 0
 
 
-@full_precision()
+@guarded()
 def equitable(
     costs: Sequence[Any],
     a: Any = None,

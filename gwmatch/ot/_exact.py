@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..autodiff import change
 from ..transport.exact import certified, marginal_error
 from ._call import Call, Transport
 from ._cost import as_cost, stored
 
 
-@full_precision()
+@guarded()
 def exact(
     C: Any, a: Any = None, b: Any = None, *, seed: int = 0, device: Any = None, dtype: Any = None
 ) -> Transport:

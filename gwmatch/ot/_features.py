@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_generator, as_tensor, refuse
 from ..matrices import Factored
 from ..solvers.base import require_positive
@@ -115,7 +115,7 @@ class _Later(Transport):
         return f"Transport({self.coupling}, {self.status})"
 
 
-@full_precision()
+@guarded()
 def positive_sinkhorn(
     x: Any,
     y: Any,

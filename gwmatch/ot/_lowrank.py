@@ -13,12 +13,12 @@ from torch import Generator, Tensor
 
 from .. import _kernels
 from .._iterate import Run, Step, iterate
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from .._kernels.threads import one_thread
 from ..adapters.arrays import as_weights
 from ..autodiff import change
 from ..marginals import BALANCED
-from ..matrices import Dense, Factored, Matrix, Sparse, wide
+from ..matrices import Dense, Factored, Matrix, Sparse
 from ..measure import Measure
 from ..solvers.base import require_positive
 from ..solvers.grouping import kmeans
@@ -28,7 +28,7 @@ from ..transport import lowrank
 from ..transport.exact import exact, make_feasible, marginal_error
 from ..transport.sinkhorn import annealed
 from ._call import Call, Transport
-from ._cost import Cost, as_cost, spreads
+from ._cost import Cost, as_cost, sample, spreads
 
 INITS = "generalized_kmeans", "kmeans", "random"
 SAMPLE = 192  # points on each side that the start sees, or 6 for each group if that is more
@@ -63,7 +63,7 @@ class Factors(NamedTuple):
     run: Run
 
 
-@full_precision()
+@guarded()
 def low_rank(
     C: Any,
     a: Any = None,
@@ -180,7 +180,7 @@ def _linear(cost: Matrix, a: Tensor, b: Tensor, unit: float, dtype: torch.dtype)
 
 def _start(linear: Linear, rank: int, init: str, rng: Generator, whole: bool) -> list[Tensor]:
     """Group the pairs of an exact plan between two samples: the groups' means, and masses."""
-    samples = [_sample(side.weights, max(SAMPLE, 6 * rank)) for side in linear.sides]
+    samples = [sample(side.weights, max(SAMPLE, 6 * rank)) for side in linear.sides]
     (rows, a), (cols, b) = samples
     if isinstance(linear.cost, Dense):
         table = linear.cost.values[rows][:, cols]
@@ -212,16 +212,6 @@ def _start(linear: Linear, rank: int, init: str, rng: Generator, whole: bool) ->
         else:
             means.append(side.basis[points].to(g).mT @ (member / g))
     return [means[0][None], means[1][None], g[None, None]]
-
-
-def _sample(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Points at even steps of mass, and their weights; or all of them."""
-    weights = weights.to(wide(weights.device))
-    if len(weights) <= count:
-        return torch.arange(len(weights), device=weights.device), weights / weights.sum()
-    mass = weights.cumsum(0)
-    steps = torch.arange(1, count + 1).to(mass) * 0.6180339887 % 1
-    return torch.searchsorted(mass, steps * mass[-1]), mass.new_full((count,), 1 / count)
 
 
 def _descend(

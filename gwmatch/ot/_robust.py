@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._iterate import iterate
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
 from ..autodiff import change
 from ..solvers.base import require_positive
@@ -28,7 +28,7 @@ class Mixture(NamedTuple):
     converged: bool
 
 
-@full_precision()
+@guarded()
 def robust_mixture(
     losses: Any,
     *,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels.precision import full_precision
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
 from ..autodiff import root
 from ..matrices import Matrix
@@ -38,7 +38,7 @@ def _means(plan: Matrix, values: Tensor) -> Tensor:
     return centre + sums / mass.clamp(min=1e-30)
 
 
-@full_precision()
+@guarded()
 def soft_sort(
     x: Any,
     *,
@@ -54,7 +54,7 @@ def soft_sort(
     return call.export(_means(_plan(call, x, _even(x), epsilon, tol).T, x))
 
 
-@full_precision()
+@guarded()
 def soft_rank(
     x: Any,
     *,
@@ -71,7 +71,7 @@ def soft_rank(
     return call.export(_means(_plan(call, x, _even(x), epsilon, tol), ranks))
 
 
-@full_precision()
+@guarded()
 def soft_quantile(
     x: Any,
     q: Any,

@@ -99,7 +99,7 @@ def _winners(votes: Matrix, classes: NDArray, given: Any) -> Any:
     if isinstance(votes, Sparse):
         best = votes.row_argmax()
     elif isinstance(votes, Factored):
-        blocks = row_blocks(*votes.shape)
+        blocks = row_blocks(*votes.shape, on=mass)
         best = torch.cat([(votes.folded[s] @ votes.right.mT).argmax(1) for s in blocks])
     else:
         best = votes.dense().argmax(1)

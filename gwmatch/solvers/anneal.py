@@ -59,7 +59,8 @@ def anneal(
             cost, a, b, epsilon, potential, max_sweeps=sweeps, tol=tol, rules=problem.rules
         )
         # Marginals that are free to move can swing back and forth for ever; half steps settle.
-        swings = swings or (step > 2 and settled and bool((objective > before).any()))
-        if swings and not problem.balanced:
+        if not problem.balanced and step > 2 and settled:
+            swings = swings or bool((objective > before).any())
+        if swings:
             plan = (plan + last) * 0.5
         before = objective

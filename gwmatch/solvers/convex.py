@@ -38,7 +38,7 @@ def relax(problem: Problem, reward: Tensor, rng: Generator) -> Tensor:
         rows = weighted.sum(1) / a
         columns = (weighted.sum(0) - rows @ p) / b
         variance = weighted.flatten() @ gradient.flatten() - a @ rows**2 - b @ columns**2
-        size = max(float(variance), 1e-6 * float(a @ rows**2), 1e-30) ** 0.5
+        size = torch.maximum(variance, 1e-6 * a @ rows**2).clamp_(min=1e-30).sqrt_()
         gradient.sub_(rows[:, None]).sub_(columns)
-        cost += velocity.mul_(MOMENTUM).add_(gradient, alpha=STEP / size)
+        cost += velocity.mul_(MOMENTUM).addcdiv_(gradient, size, value=STEP)
     return plan.values

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from .. import _kernels
-from ..matrices import BLOCK, Factored, Pattern, Sparse, gram, merge, row_blocks
+from ..matrices import Factored, Pattern, Sparse, gram, merge, row_blocks
 from .exact import monotone
 
 SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
@@ -60,16 +60,8 @@ def nearest(
     count = min(count, len(y))
     if x.shape[1] > SEARCH_AXES and (len(x) * len(y) <= BRUTE_FORCE or not slack):
         x, y = (x - y.mean(0)).float(), (y - y.mean(0)).float()
-        norms, blocks = y.square().sum(1), row_blocks(len(x), len(y), 4 * BLOCK)
-        scores = (torch.addmm(norms, x[s], y.mT, alpha=-2) for s in blocks)
-        return torch.cat([score.topk(count, largest=False).indices for score in scores])
-    from scipy.spatial import KDTree
-
-    tree = KDTree(y.cpu().numpy(), balanced_tree=False, compact_nodes=False)
-    queries = (x if visit is None else x[visit]).cpu().numpy()
-    found = tree.query(queries, count, eps=slack, workers=torch.get_num_threads())[1]
-    found = torch.as_tensor(found, device=x.device).reshape(len(x), count)
-    return found if visit is None else torch.empty_like(found).index_copy_(0, visit, found)
+        return _kernels.smallest(-2 * x, y, y.square().sum(1), count)
+    return _kernels.nearest(x, y, count, visit, slack)
 
 
 def neighbours(x: Tensor, y: Tensor, count: int, visit: Tensor | None = None) -> Sparse:
@@ -82,7 +74,7 @@ def neighbours(x: Tensor, y: Tensor, count: int, visit: Tensor | None = None) ->
 def squared_gaps(x: Tensor, y: Tensor, support: Sparse) -> Sparse:
     gaps = (
         x.index_select(0, support.rows[s]) - y.index_select(0, support.cols[s])
-        for s in row_blocks(len(support.rows), x.shape[1])
+        for s in row_blocks(len(support.rows), x.shape[1], on=x)
     )
     return support.like(torch.cat([gap.square_().sum(1) for gap in gaps]))
 

@@ -7,13 +7,14 @@ a small matrix of logits (see `_kernels.reference`), so they are formed only at 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._iterate import Step
+from .._iterate import Step, looks_every
 from ..matrices import Factored
 
 # From the groups' mean basis vectors on both sides and their masses, to the loss and its
@@ -101,6 +102,7 @@ def project(x: Side, y: Side, logits: Logits, tol: float, passes: int) -> tuple[
     """Find the shift that balances the groups: the KL projection, by Newton on its convex dual."""
     reach: Tensor | float = REACH
     step = slope = None
+    stride, on_host = looks_every(x.weights), x.weights.is_cpu
     for left in reversed(range(passes)):
         q, r = logits.shifted()
         sums_q, overlap_q = _kernels.group_sums(*x, q)
@@ -109,14 +111,14 @@ def project(x: Side, y: Side, logits: Logits, tol: float, passes: int) -> tuple[
         g, excess = mass_q.lerp(mass_r, 0.5), mass_q - mass_r
         imbalance = (excess.abs() / (g + 1e-7)).mean((1, 2))
         groups = Groups(sums_q, sums_r, overlap_q, overlap_r, g, excess, imbalance)
-        if not left or float(imbalance.max()) <= tol:
+        if not left or ((passes - left) % stride == 0 and float(imbalance.max()) <= tol):
             break
         back = None
         if step is not None and slope is not None:
             # The dual's slope along the last step: unchanged on a plateau, reversed past a ridge.
             ratio = (excess @ step.mT) / slope
             reach = torch.where(ratio > 0.4, 2.5, 1.0) * reach
-            if float(ratio.nan_to_num().min()) < -0.8:
+            if not on_host or float(ratio.nan_to_num().min()) < -0.8:
                 back, half = ratio < -0.8, step / 2
                 reach = torch.where(back, half.abs().amax(2, keepdim=True) + 1e-6, reach)
         move = step = groups.newton(excess, reach)
@@ -176,13 +178,13 @@ def descend(
         here = _choose(failed, visit(logits, 3 * PASSES), here)
     there = here
     size = torch.full_like(logits.beta, STEP)
-    while True:
+    for number in count(1):
         logits, groups = here.logits, here.groups
         # Hardening would gain about the softness times the temperature, and a step that was
         # taken back is no sign of convergence.
         pending = groups.softness / logits.beta[:, 0, 0] + (there.loss - here.loss).abs()
         yield Step(here, here.loss, pending)
-        if float(size.max()) < STEP / 10:
+        if number % looks_every(size) == 0 and float(size.max()) < STEP / 10:
             return
         dq = size * (logits.beta * here.to_q - logits.q)
         dr = size * (logits.beta * here.to_r - logits.r)
@@ -196,7 +198,7 @@ def descend(
         noise = (imbalance + groups.imbalance).clamp_(max=2 * tol) / 4 * here.loss.abs()
         good = (imbalance <= groups.imbalance.clamp(min=tol)) & (there.loss <= here.loss + noise)
         size = (size * torch.where(good, 1.5, 0.5)[:, None, None]).clamp_(max=STEP)
-        here = there if good.all() else _choose(good, there, here)
+        here = there if good.is_cpu and good.all() else _choose(good, there, here)
 
 
 def finish(

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar
+from math import inf
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from .. import _kernels
+from .._iterate import looks_every
+from .._kernels.reference import LOG_CUT
 from ..marginals import BALANCED, Rules
 from ..matrices import Dense, Matrix, Sparse
 from .anderson import Anderson
@@ -17,7 +21,7 @@ Entries = TypeVar("Entries", bound=Dense | Sparse)
 LOG_DRIFT = 15.0  # scalings beyond this move into the potential, before the kernel's cut can matter
 SWEEPS = 10  # between two looks at the error, where a look costs as much as a sweep
 COOLING = 4.0  # epsilon's fall from one stage to the next
-WARM = 0.04  # annealing starts below this share of the cost's range
+WARM = 0.015  # annealing starts below this share of the cost's range
 
 
 class Scaled(NamedTuple):
@@ -29,7 +33,6 @@ class Scaled(NamedTuple):
     top: Tensor  # the kernel is `exp((g - cost - top) / epsilon)`
     g: Tensor
     epsilon: float
-    columns: Tensor  # the plan's column sums, over v
     error: float  # the columns' L1 error, for the worst item
     sweeps: int
 
@@ -75,26 +78,40 @@ def scale(
         u = scaling(0, kernel.matvec(v), top)
         return u, kernel.T.matvec(u)
 
-    mixer, count = Anderson(b) if accelerate else None, 0
-    stride = 1 if accelerate and b.is_cpu else SWEEPS
+    def plain(v: Tensor, count: int) -> Tensor:
+        if isinstance(kernel, Dense) and rules[0].exact and rules[1].exact:
+            return _kernels.balance(kernel.values, v, a, b, count)
+        for _ in range(count):
+            v = scaling(1, rows(v)[1], sunk)
+        return v
+
+    kernel: Any
+    mixer, count, stride = Anderson(b) if accelerate else None, 0, looks_every(b)
     while True:
+        kernel = None  # its memory is free for the next
         (kernel, top), v, sunk = gibbs(cost, g, epsilon, a), torch.ones_like(b), -g
-        while True:
+        drifted = False
+        while not drifted:
+            if not accelerate:
+                run = min(SWEEPS, max_sweeps - count)
+                v, count = plain(v, run), count + run
+                if count >= max_sweeps and not tol:  # nobody asks for the error
+                    u = scaling(0, kernel.matvec(v), top)
+                    return Scaled(kernel, u, v, top, g, epsilon, inf, count)
             u, columns = rows(v)
             due = scaling(1, columns, sunk)
-            looks = (count % stride == 0 and (count or accelerate)) or count >= max_sweeps
-            if looks:
-                error = float(((v - due) * columns).detach().abs().sum(-1).max())
-                if not error > tol or count >= max_sweeps:
-                    return Scaled(kernel, u, v, top, g, epsilon, columns, error, count)
-            count += 1
+            if count >= max_sweeps or count % stride == 0 or not accelerate:
+                error = ((v - due) * columns).abs().sum(-1).max()
+                error, drift = torch.stack([error, v.log().abs().max()]).tolist()
+                if count >= max_sweeps or not (error > tol or (accelerate and drift > LOG_DRIFT)):
+                    return Scaled(kernel, u, v, top, g, epsilon, error, count)
+                drifted = drift > LOG_DRIFT
             if mixer is None:
-                v = due
-            else:
-                step = mixer((due / v).log(), (due - v) * columns)
-                v = v * step.clamp_(-2 * LOG_DRIFT, 2 * LOG_DRIFT).exp_()
-            if (looks or accelerate) and v.log().abs().max() > LOG_DRIFT:
-                break
+                v, count = due, count + 1
+            elif not drifted:
+                step, count = mixer((due / v).log(), (due - v) * columns), count + 1
+                v = (v.log() + step).clamp_(LOG_CUT, -LOG_CUT).exp_()
+                drifted = v.is_cpu and bool(v.log().abs().max() > LOG_DRIFT)
         g = g + epsilon * v.to(g).log()
 
 

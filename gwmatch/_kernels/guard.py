@@ -1,4 +1,4 @@
-"""Float32 that is float32, whatever the caller has set for a network of their own."""
+"""What every solve runs under: true float32, and advice if memory runs out."""
 
 from __future__ import annotations
 
@@ -7,10 +7,15 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+ADVICE = (
+    "out of memory on {}; pass a smaller rank (solver=gw.LowRank(rank=...)) or cost_rank, "
+    "dtype='float32', or points in place of a matrix of costs{}"
+)
+
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Turn off autocast, TF32 and bfloat16 products where they are on, and restore them after."""
+def guarded() -> Iterator[None]:
+    """The caller's autocast, TF32 and bfloat16 settings are turned off, and restored after."""
     with ExitStack() as stack:
         for kind in ("cpu", "cuda", "mps"):
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
@@ -23,4 +28,11 @@ def full_precision() -> Iterator[None]:
         elif (before := torch.get_float32_matmul_precision()) != "highest":
             stack.callback(torch.set_float32_matmul_precision, before)
             torch.set_float32_matmul_precision("highest")
-        yield
+        try:
+            yield
+        except RuntimeError as error:
+            if "DefaultCPUAllocator" in str(error):
+                raise MemoryError(ADVICE.format("the CPU", "")) from None
+            if "out of memory" in str(error):
+                raise MemoryError(ADVICE.format("the device", "; or device='cpu'")) from None
+            raise

@@ -1,0 +1,171 @@
+"""Triton twins of the passes that dominate on a card, and replay of small loops as CUDA graphs.
+
+Products use three TF32 passes, which is as exact as float32 and runs on the tensor cores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import local
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from . import reference
+
+ROWS, COLS = 64, 64  # of a tile
+PROGRAMS = 1024  # that share the rows of a sum: several for each multiprocessor
+GRAPHS = 32  # kept by each thread
+LOG_FLOOR = tl.constexpr(reference.LOG_FLOOR)
+
+_here = local()
+
+
+@triton.jit
+def _tile(x, rows, n, dim, D: tl.constexpr):
+    """Some rows of a matrix, padded with zeros."""
+    axes = tl.arange(0, D)[None, :]
+    inside = (rows[:, None] < n) & (axes < dim)
+    return tl.load(x + rows[:, None].to(tl.int64) * dim + axes, inside, 0.0)
+
+
+@triton.jit
+def _group_sums(
+    basis, weights, coldness, logits, sums, overlap, n, dim, rank,
+    D: tl.constexpr, R: tl.constexpr, ROWS: tl.constexpr,
+):  # fmt: skip
+    part, item, parts = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
+    axes, groups = tl.arange(0, D), tl.arange(0, R)
+    slopes = _tile(logits + item * (dim + 1) * rank, axes, dim + 1, rank, R)
+    first, second = tl.zeros((D, R), tl.float32), tl.zeros((R, R), tl.float32)
+    start = part * ROWS
+    while start < n:
+        rows = start + tl.arange(0, ROWS)
+        x = tl.where(axes[None, :] == dim, 1.0, _tile(basis, rows, n, dim, D))
+        w, cold = tl.load(weights + rows, rows < n, 0.0), tl.load(coldness + rows, rows < n, 1.0)
+        real = groups[None, :] < rank
+        z = tl.where(real, tl.dot(x, slopes, input_precision="tf32x3"), -float("inf"))
+        z = tl.maximum((z - tl.max(z, 1)[:, None]) * cold[:, None], LOG_FLOOR)
+        share = tl.where(real, tl.exp(z), 0.0)
+        share *= (1 / tl.sum(share, 1))[:, None]
+        q = share * w[:, None]
+        first += tl.dot(tl.trans(x), q, input_precision="tf32x3")
+        second += tl.dot(tl.trans(q), share * cold[:, None], input_precision="tf32x3")
+        start += parts * ROWS
+    slot = (item * parts + part).to(tl.int64)
+    tl.store(sums + slot * D * R + axes[:, None] * R + groups[None, :], first)
+    tl.store(overlap + slot * R * R + groups[:, None] * R + groups[None, :], second)
+
+
+@triton.jit
+def _scores(x, right, bias, start, m, dim, past, D: tl.constexpr, COLS: tl.constexpr):
+    cols = start + tl.arange(0, COLS)
+    z = tl.dot(x, tl.trans(_tile(right, cols, m, dim, D)), input_precision="tf32x3")
+    return z + tl.load(bias + cols, cols < m, past)[None, :]
+
+
+@triton.jit
+def _log_sums(
+    left, right, bias, out, n, m, dim, D: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr
+):
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    x = _tile(left, rows, n, dim, D)
+    top, total = tl.full((ROWS,), -3e38, tl.float32), tl.zeros((ROWS,), tl.float32)
+    start = 0
+    while start < m:
+        z = _scores(x, right, bias, start, m, dim, -float("inf"), D, COLS)
+        higher = tl.maximum(top, tl.max(z, 1))
+        total = total * tl.exp(top - higher) + tl.sum(tl.exp(z - higher[:, None]), 1)
+        top = higher
+        start += COLS
+    tl.store(out + rows, top + tl.log(total), rows < n)
+
+
+@triton.jit
+def _smallest(
+    left, right, bias, values, places, n, m, dim, count,
+    D: tl.constexpr, K: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+):  # fmt: skip
+    rows, slots = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, K)[None, :]
+    x = _tile(left, rows, n, dim, D)
+    kept = (rows[:, None] < n) & (slots < count)
+    best, index = tl.where(kept, float("inf"), -float("inf")), tl.zeros((ROWS, K), tl.int32)
+    start = 0
+    while start < m:
+        z = _scores(x, right, bias, start, m, dim, float("inf"), D, COLS)
+        # Most tiles beat no row's worst, and skip this.
+        while tl.max((tl.min(z, 1) < tl.max(best, 1)).to(tl.int32), 0) > 0:
+            least, place = tl.min(z, 1)[:, None], tl.argmin(z, 1)[:, None]
+            taken = (slots == tl.argmax(best, 1)[:, None]) & (least < best)
+            best, index = tl.where(taken, least, best), tl.where(taken, start + place, index)
+            z = tl.where(tl.arange(0, COLS)[None, :] == place, float("inf"), z)
+        start += COLS
+    where = rows[:, None].to(tl.int64) * count + slots
+    tl.store(values + where, best, kept)
+    tl.store(places + where, index, kept)
+
+
+def _padded(size: int) -> int:
+    return max(triton.next_power_of_2(size), 16)
+
+
+def _launch(kernel: Any, grid: tuple, *arguments: Any, **sizes: int) -> None:
+    with torch.cuda.device_of(arguments[0]):
+        kernel[grid](*(x.contiguous() if isinstance(x, Tensor) else x for x in arguments), **sizes)
+
+
+def group_sums(
+    basis: Tensor, weights: Tensor, coldness: Tensor, logits: Tensor
+) -> tuple[Tensor, Tensor]:
+    (n, dim), (batch, _, rank) = basis.shape, logits.shape
+    D, R, parts = _padded(dim + 1), _padded(rank), min(triton.cdiv(n, ROWS), PROGRAMS)
+    sums, overlap = basis.new_empty(batch, parts, D, R), basis.new_empty(batch, parts, R, R)
+    arguments = basis, weights, coldness, logits.float(), sums, overlap, n, dim, rank
+    _launch(_group_sums, (parts, batch), *arguments, D=D, R=R, ROWS=ROWS)
+    sums, overlap = sums[..., : dim + 1, :rank], overlap[..., :rank, :rank]
+    return sums.sum(1, dtype=torch.float64), overlap.sum(1, dtype=torch.float64)
+
+
+def log_sums(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
+    (n, dim), out = left.shape, left.new_empty(len(left))
+    arguments = left, right, bias, out, n, len(right), dim
+    _launch(_log_sums, (triton.cdiv(n, ROWS),), *arguments, D=_padded(dim), ROWS=ROWS, COLS=COLS)
+    return out
+
+
+def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    softmax = log_sums(left, right, right.new_zeros(len(right)))
+    return softmax, log_sums(right, left, a.log() - softmax).clamp_(min=-80).exp_()
+
+
+def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
+    (n, dim), values = left.shape, left.new_empty(len(left), count)
+    places = torch.empty_like(values, dtype=torch.int32)
+    arguments = left, right, bias, values, places, n, len(right), dim, count
+    sizes = {"D": _padded(dim), "K": max(triton.next_power_of_2(count), 2)}
+    _launch(_smallest, (triton.cdiv(n, ROWS),), *arguments, **sizes, ROWS=ROWS, COLS=COLS)
+    return places.gather(1, values.argsort(1)).long()
+
+
+def replayed(function: Callable[..., Tensor], tensors: tuple[Tensor, ...], count: int) -> Tensor:
+    """`function(*tensors, count)` as one launch. It must not wait for the card."""
+    graphs = _here.__dict__.setdefault("graphs", {})
+    layout = tuple((x.shape, x.dtype, x.device) for x in tensors)
+    if (key := (function, count, torch.is_inference_mode_enabled(), layout)) not in graphs:
+        graphs[key] = None  # a shape that comes only once is not worth recording
+        if len(graphs) > GRAPHS:
+            del graphs[next(iter(graphs))]
+        return function(*tensors, count)
+    with torch.cuda.device_of(tensors[0]):
+        if graphs[key] is None:
+            graph, inputs = torch.cuda.CUDAGraph(), [x.clone() for x in tensors]
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                graphs[key] = graph, inputs, function(*inputs, count)
+        graph, inputs, output = graphs[key]
+        for held, x in zip(inputs, tensors):
+            held.copy_(x)
+        graph.replay()
+    return output.clone()

@@ -1,0 +1,75 @@
+"""Triton's kernels against their torch twins: on a card, or else under its interpreter."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from test_kernels import side
+from torch.testing import assert_close
+
+from gwmatch._kernels import reference
+
+pytest.importorskip("triton")
+from gwmatch._kernels import cuda
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (255, 4, 10), (700, 17, 50), (130, 63, 64)])
+def test_group_sums(shape, monkeypatch):
+    monkeypatch.setattr(cuda, "PROGRAMS", 3)
+    arguments = [x.to(DEVICE) for x in side(*shape)]
+    assert_close(
+        cuda.group_sums(*arguments), reference.group_sums(*arguments), atol=1e-5, rtol=1e-4
+    )
+
+
+def factors(n, m, dim):
+    rng = torch.Generator().manual_seed(n)
+    return [torch.randn(*shape, generator=rng).to(DEVICE) for shape in ((n, dim), (m, dim), (m,))]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 200, 5), (130, 65, 40)])
+def test_stream(shape):
+    left, right, _ = factors(*shape)
+    a = left[:, 0].softmax(0)
+    assert_close(
+        cuda.stream(left, right, a), reference.stream(left, right, a), atol=1e-6, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"), [((1, 1, 1), 1), ((70, 200, 5), 5), ((130, 65, 40), 8)]
+)
+def test_smallest(shape, count):
+    assert torch.equal(
+        cuda.smallest(*factors(*shape), count), reference.smallest(*factors(*shape), count)
+    )
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from gwmatch._kernels import cuda
+
+for width in (16, 64):
+    sizes = {"D": width, "R": 64, "K": 8, "ROWS": cuda.ROWS, "COLS": cuda.COLS}
+    for kernel in (cuda._group_sums, cuda._log_sums, cuda._smallest):
+        types = dict.fromkeys(("n", "m", "dim", "rank", "count"), "i32") | {"places": "*i32"}
+        types |= dict.fromkeys(sizes, "constexpr")
+        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+        given = {name: size for name, size in sizes.items() if name in signature}
+        source = triton.compiler.ASTSource(kernel, signature, given)
+        built = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+        print(len(built.asm["cubin"]), built.metadata.shared)
+"""
+
+
+def test_they_compile_for_hopper(tmp_path):
+    env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    run = subprocess.run([sys.executable, "-c", COMPILE], env=env, capture_output=True, text=True)
+    built = [list(map(int, line.split())) for line in run.stdout.splitlines()]
+    assert len(built) == 6, run.stderr
+    assert all(code > 0 and shared <= 227 * 1024 for code, shared in built)

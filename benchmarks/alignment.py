@@ -152,7 +152,8 @@ def graphs(options):
     table("Networks", "Pair", *columns, "Time")
     found, thinned = {}, [*SINGLES, *GENERATED]
     real = [f"yeast-{level}" for level in CEILINGS] + ["highschool-95", "highschool-80", "acm-dblp"]
-    for name in [*real, "douban", "douban, 20% anchors", *thinned]:
+    real += ["douban", "douban, 20% anchors"] * (options.data / "graphs/douban").exists()
+    for name in [*real, *thinned]:
         edges, *shares, seconds = found[name] = _scores(name, options)
         row(name, f"{edges:.2f}", *(f"{share:.1f}" for share in shares), f"{seconds:.2f} s")
     print()

@@ -156,7 +156,10 @@ def _solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
     """Where most pairs are edges, a neighbour is no witness, and dense products are cheapest."""
 
     def solve(A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
-        problem, plan = _relaxed(job, pair.directed, A, B, reward)
+        # Nodes whose sorted weights differ cannot agree, however their neighbours are paired.
+        x, y = (np.sort(side.toarray()) for side in (A, B))
+        alike = x @ y.T - np.square(x).sum(1)[:, None] / 2 - np.square(y).sum(1) / 2
+        problem, plan = _relaxed(job, pair.directed, A, B, reward + alike)
         job.record("init", "convex relaxation")
         linear = torch.from_numpy(reward).to(plan) * (-4 / len(plan))
         run = iterate(frank_wolfe.descend(problem, plan, linear), ROUNDS, 1e-4, problem.spread)

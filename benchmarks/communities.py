@@ -96,6 +96,8 @@ def communities(options):
     table("Communities", "Network", "gwmatch", "Leiden", "Spectral", "POT")
     scores = {}
     for name in (*TARGETS, *OTHERS):
+        if name in OTHERS[:3] and not (options.data / f"communities/{name}.edges").exists():
+            continue
         runs = [
             isolated(measure, m, options.data, name, seeds) for m in (ours, leiden, spectral, pot)
         ]

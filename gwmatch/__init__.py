@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
     from .api.matching import match
     from .api.solving import solve
+    from .files.collections import read_collection
     from .files.reading import read
     from .results.clustering import Clustering
     from .results.coupling import Coupling
     from .results.matching import Matching
+    from .results.plot import plot_distances
+    from .results.saving import load
     from .results.solution import Solution, Stage
     from .solvers.entropic import Entropic
     from .solvers.frank_wolfe import FrankWolfe
@@ -39,6 +42,7 @@ __all__ = [
     "cluster",
     "distance",
     "distance_interval",
+    "load",
     "lower_bound",
     "match",
     "metrics",
@@ -46,7 +50,9 @@ __all__ = [
     "nn",
     "ot",
     "pairwise_distances",
+    "plot_distances",
     "read",
+    "read_collection",
     "solve",
 ]
 
@@ -65,6 +71,9 @@ _HOMES = {
     "cluster": "api.clustering",
     "Clustering": "results.clustering",
     "read": "files.reading",
+    "read_collection": "files.collections",
+    "load": "results.saving",
+    "plot_distances": "results.plot",
     "Space": "space",
     "LowRank": "solvers.mirror",
     "Entropic": "solvers.entropic",

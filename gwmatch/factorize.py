@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._limits import require_memory
 from .matrices import Dense, Factored, Matrix, gram, row_blocks, wide
 
 COST_RANK = 64  # errors of 1 to 3% on clouds and surfaces
@@ -31,6 +32,7 @@ class Metric:
     cols: Callable[[Tensor], Tensor] | None = None  # from all to some, if that differs
     exact: Callable[[], Matrix] | None = None  # the whole cost, if it is to be had cheaply
     spread: Callable[[int], Tensor] | None = None  # up to that many far-apart points, cheaply
+    named: bool = False  # whether its name and the points are enough to make it again
 
 
 class Cost(NamedTuple):
@@ -64,6 +66,8 @@ def sample(metric: Metric, weights: Tensor, rank: int) -> Cost:
     Nyström inverts a nearly singular matrix.
     """
     count = 2 * rank
+    if weights.is_cpu:
+        require_memory(12 * rank * metric.size, f"a cost of rank {rank}", "lower cost_rank")
     table = weights.new_empty((count + HELD_OUT, metric.size), dtype=torch.float32)
     landmarks, unit = _read_landmarks(metric, weights, rank, table)
     if metric.cols is not None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from numbers import Integral
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +48,7 @@ class Space:
     differentiable: bool = field(default=False, kw_only=True)  # the input requires grad
     table: Any = field(default=None, kw_only=True)  # coordinates too large to hold dense
     attributes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    path: Path | None = field(default=None, kw_only=True)  # the file that it was read from
 
     def __post_init__(self) -> None:
         rank = self.cost_rank
@@ -125,16 +128,13 @@ class Space:
         Edge weights are lengths here and strengths in `match`. `length` or `strength` names the
         attribute and fixes its meaning for both; `weighted=False` ignores edge weights.
         """
-        from .adapters.geodesic import shortest_paths
         from .adapters.graph import as_graph
 
         held, cpu = as_graph(graph, name, weighted, length, strength), torch.device("cpu")
-        title = f"shortest path, {held.describe('length')}"
-        metric = shortest_paths(
-            title, len(held), held.strengths.nnz, lambda: held.lengths, held.directed, cpu
-        )
         measure = as_weights(weights, len(held), cpu), held.edges.labels
-        return Space(metric, *measure, cost_rank, graph=held, differentiable=held.differentiable)
+        return Space(
+            held.metric(), *measure, cost_rank, graph=held, differentiable=held.differentiable
+        )
 
     @staticmethod
     def from_mesh(
@@ -172,7 +172,7 @@ class Space:
             surface = Surface.of(host, as_faces(faces, len(x), name), 1, name)
         weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
         weights = as_weights(weights * weights.new_tensor(surface.node >= 0), len(x), x.device)
-        distances = _surface_metric(surface, metric, x.device)
+        distances = surface_metric(surface, metric, x.device)
         return Space(distances, weights, _labels(labels, len(x)), cost_rank, x, surface, **origin)
 
     def __len__(self) -> int:
@@ -209,9 +209,15 @@ class Space:
         columns = {k: v for k, v in self.attributes.items() if np.shape(v)[:1] == (len(self),)}
         return as_networkx(self.labels, *links(self._table()), False, columns)
 
+    def save(self, path: str | PathLike) -> None:
+        """Write an NPZ that `gw.load` and `gw.read` open, the costs as CSV, GraphML or PLY."""
+        from .results.saving import save_space
+
+        save_space(self, path)
+
     def values(self, attribute: str, name: str) -> Any:
         """A named attribute of the input, with a row for each point."""
-        if self.graph is not None:
+        if self.graph is not None and attribute not in self.attributes:
             return self.graph.node_values(attribute, name)
         if attribute not in self.attributes:
             raise ValueError(f"{name} has no attribute {attribute!r}")
@@ -225,7 +231,7 @@ class Space:
         surface, device = self.surface.reduced(), self.weights.device
         points = torch.from_numpy(surface.fine.points * surface.unit).to(self.points)
         weights = self.weights.new_zeros(len(points)).index_add_(0, self.pooling, self.weights)
-        metric = _surface_metric(surface, self.metric.name, device)
+        metric = surface_metric(surface, self.metric.name, device)
         return Space(metric, weights, range(len(points)), self.cost_rank, points, surface)
 
     @property
@@ -253,7 +259,7 @@ class Space:
         return self._built.error
 
 
-def _surface_metric(surface: Surface, name: str, device: torch.device) -> Metric:
+def surface_metric(surface: Surface, name: str, device: torch.device) -> Metric:
     if name == "geodesic":
         return surface.geodesics(device)
     coordinates = cache(lambda: as_tensor(surface.diffusion(), name, 2).to(device))

@@ -2,9 +2,12 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
+
+from gwmatch.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,8 +18,32 @@ SNIPPETS = [
 ]
 
 
+COMMANDS = re.findall(
+    r"(?m)^gwmatch (.*datasets/.*)", "".join(page.read_text("utf-8") for page in PAGES)
+)
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "datasets", tmp_path / "datasets")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_command(line, clone):
+    assert main(line.split()) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        assert (path := page.parent / (name or page.name)).exists()
+        titles = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8")) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles]
+
+
 @pytest.mark.parametrize("code", SNIPPETS)
-def test_snippet(code, capsys):
+def test_snippet(code, capsys, clone):
     exec(code, {})
     assert "assert" in code or capsys.readouterr().out
 

@@ -1,12 +1,16 @@
-"""Files and the command."""
+"""Files as people save them, and as they get damaged."""
 
-import csv
-import subprocess
-import sys
+import gzip
+import io
+import struct
 
+import anndata
+import networkx as nx
 import numpy as np
 import pytest
-from helpers import box, moved
+import trimesh
+from scipy import io as scipy_io
+from scipy import sparse
 
 import gwmatch as gw
 from gwmatch import datasets
@@ -66,6 +70,14 @@ def test_edges_as_people_save_them(tmp_path, text):
     assert space.graph.strengths.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
 
 
+def test_a_comment_can_name_the_columns(tmp_path):
+    assert read(tmp_path, "a.txt", "# Nodes: 3\n# FromNodeId\tToNodeId\n5\t7\n7\t9\n").labels == [
+        5,
+        7,
+        9,
+    ]
+
+
 def test_a_first_edge_that_looks_like_a_header(tmp_path):
     assert read(tmp_path, "a.edges", "node1 node2\nnode2 node3\n").labels == [
         "node1",
@@ -81,7 +93,7 @@ def test_obj_keeps_its_numbering(tmp_path):
     assert len(space) == 5 and space.weights[4] == 0
 
 
-@pytest.mark.parametrize("suffix", ["obj", "off", "ply"])
+@pytest.mark.parametrize("suffix", ["obj", "off", "ply", "glb"])
 def test_meshes(tmp_path, suffix):
     mesh = datasets.mesh_pair(1).target
     mesh.export(tmp_path / f"a.{suffix}")
@@ -99,7 +111,7 @@ def test_meshes(tmp_path, suffix):
         ("a.xyz", "1 2 3\n4 5\n7 8 9\n", "line 2 has 2 values"),
         ("a.xyz", "1 2\n4 5 6\n7 8 9\n", "line 1 has 2 values"),
         ("a.xyz", "1 2 3\n4 five 6\n7 8 9\n", "line 2 has 'five'"),
-        ("a.xyz", "1 2 3\n".encode("utf-16"), "not UTF-8"),
+        ("a.xyz", "é 1 2 3\n".encode("latin-1"), "save it as UTF-8"),
         ("a.csv", "1;2,500\n3.5;4\n", "thousands"),
         ("a.csv", "0,4\n1,2\n", "edges or points.*--as"),
         ("a.csv", "0,1.5\n1.5,0\n", "distances or points.*--as"),
@@ -124,49 +136,214 @@ def test_a_bad_file_is_one_clear_line(tmp_path, capsys, name, text, cause):
     assert not (tmp_path / "out.csv").exists()
 
 
-def test_the_command_from_another_folder(tmp_path):
-    y, truth = moved(x := box(100))
-    np.savetxt(tmp_path / "a.xyz", x)
-    np.save(tmp_path / "b.npy", y)
-    command = [sys.executable, "-m", "gwmatch", "match", "a.xyz", "b.npy", "-o", "out.csv"]
-    subprocess.run([*command, "--plot", "out.png"], cwd=tmp_path, check=True)
-    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
-    assert header == ["source", "target", "confidence"]
-    assert [(int(i), int(j)) for i, j, _ in rows] == list(enumerate(truth))
-    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("name", ["a.csv", "a.CSV.GZ"])
+def test_encodings_and_gzip(tmp_path, name, encoding):
+    data = ("Größe\r\nx;y\r\n" + CLEAN.replace(",", ";").replace(".", ",")).encode(encoding)
+    assert (
+        read(tmp_path, name, gzip.compress(data) if "GZ" in name else data).points.tolist()
+        == POINTS
+    )
 
 
-@pytest.mark.parametrize("output", ["a.csv", "missing/out.csv", "out.xlsx"])
-def test_a_bad_output_is_refused_and_nothing_is_lost(tmp_path, capsys, output):
-    (source := tmp_path / "a.csv").write_text(CLEAN)
-    assert main(["match", str(source), str(source), "-o", str(tmp_path / output)]) == 1
-    assert "cannot write" in capsys.readouterr().err
-    assert source.read_text() == CLEAN
+CORNERS = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [2, 0.5, 0], [9, 9, 9]]
 
 
-def test_a_missing_file(tmp_path, capsys):
-    assert main(["match", str(tmp_path / "gone.xyz"), "b.xyz"]) == 1
-    assert "gone.xyz: No such file" in capsys.readouterr().err
+def ply(form, element, lists):
+    header = f"ply\nformat {form} 1.0\nelement vertex 6\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz") + "property uchar red\n"
+    header += (
+        f"element {element} {len(lists)}\nproperty list uchar int vertex_indices\nend_header\n"
+    )
+    rows = [("fffB", [*x, 7]) for x in CORNERS] + [(f"B{len(k)}i", [len(k), *k]) for k in lists]
+    if form == "ascii":
+        return (header + "".join(" ".join(map(str, row)) + "\n" for _, row in rows)).encode()
+    order = ">" if "big" in form else "<"
+    return header.encode() + b"".join(struct.pack(order + code, *row) for code, row in rows)
 
 
-def test_labels_stay_text_in_a_spreadsheet(tmp_path, capsys):
-    (path := tmp_path / "a.edges").write_text('"=1+1","b, c"\n"b, c",d\nd,e\nd,f\n')
-    assert main(["match", str(path), str(path)]) == 0
-    rows = list(csv.reader(capsys.readouterr().out.splitlines()))
-    assert [row[:2] for row in rows[1:3]] == [["'=1+1", "'=1+1"], ["b, c", "b, c"]]
+@pytest.mark.parametrize("form", ["ascii", "binary_little_endian", "binary_big_endian"])
+def test_ply_with_mixed_polygons_and_strips(tmp_path, form):
+    space = read(tmp_path, "a.ply", ply(form, "face", [[0, 1, 2, 3], [1, 4, 2]]))
+    assert space.points.tolist() == CORNERS and space.attributes["red"].tolist() == [7] * 6
+    assert space.surface.faces.tolist() == [[0, 1, 2], [0, 2, 3], [1, 4, 2]]
+    faces = read(
+        tmp_path, "a.ply", ply(form, "tristrips", [[0, 1, 3, 2, -1, 1, 4, 2]])
+    ).surface.faces
+    mesh = trimesh.Trimesh(CORNERS, faces, process=False)
+    assert mesh.area == pytest.approx(1.5) and len({*np.sign(mesh.face_normals[:, 2])}) == 1
 
 
-def test_demo(tmp_path, capsys):
-    assert main(["demo", "-o", str(tmp_path)]) == 0
-    lines = capsys.readouterr().out.splitlines()[1:]
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        "cloud.png",
-        "graph.png",
-        "mesh.png",
+@pytest.mark.parametrize("form", ["stl", "stl_ascii"])
+def test_stl_is_welded(tmp_path, form):
+    mesh = datasets.mesh_pair(1).target
+    space = read(tmp_path, "a.stl", mesh.export(file_type=form))
+    assert len(space) == len(mesh.vertices) and space.surface.faces[0].tolist() == [0, 1, 2]
+    np.testing.assert_allclose(space.points[space.surface.faces], mesh.triangles, atol=1e-6)
+
+
+def test_glb_parts_are_put_in_place(tmp_path):
+    scene = trimesh.Scene(trimesh.creation.box())
+    scene.add_geometry(
+        trimesh.creation.box(), transform=trimesh.transformations.translation_matrix([5, 0, 0])
+    )
+    space = read(tmp_path, "a.glb", scene.export(file_type="glb"))
+    assert len(space.surface.faces) == 24 and space.points[:, 0].max() == 5.5
+
+
+def written(write, *values, **more):
+    write(stream := io.BytesIO(), *values, **more)
+    return stream.getvalue()
+
+
+def network():
+    graph = nx.Graph()
+    graph.add_nodes_from("bacd", kind="x")
+    graph.add_weighted_edges_from([("b", "a", 2.0), ("a", "c", 3.0)])
+    return graph
+
+
+ADJACENCY = [[0, 2, 0, 0], [2, 0, 3, 0], [0, 3, 0, 0], [0, 0, 0, 0]]
+GRAPHS = {
+    f"a.{ending}": written(lambda stream, write=write: write(network(), stream))
+    for ending, write in {
+        "graphml": nx.write_graphml,
+        "gml": nx.write_gml,
+        "gexf": nx.write_gexf,
+        "net": nx.write_pajek,
+    }.items()
+} | {
+    "a.mtx": written(scipy_io.mmwrite, sparse.coo_array(ADJACENCY)),
+    "a.npz": written(sparse.save_npz, sparse.csr_array(ADJACENCY)),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_graph_files(tmp_path, name):
+    space = read(tmp_path, name, GRAPHS[name])
+    assert space.graph.strengths.toarray().tolist() == ADJACENCY and not space.graph.directed
+    assert list(space.labels) == {"a.mtx": [1, 2, 3, 4], "a.npz": [0, 1, 2, 3]}.get(
+        name, list("bacd")
+    )
+
+
+def test_what_networkx_would_lose(tmp_path):
+    text = '*Vertices 4\n1 "x"\n2 "x"\n*Arcs\n1 2\n*Edges\n2 3\n*Edgeslist\n4 1 2\n'
+    arcs = read(tmp_path, "a.net", text).graph.strengths.toarray()
+    assert arcs.tolist() == [[0, 1, 0, 1], [0, 0, 1, 1], [0, 1, 0, 0], [1, 1, 0, 0]]
+    text = (
+        'graph [ node [ id 5 label "é" ] node [ id 7 ] ' + "edge [ source 5 target 7 ] " * 2 + "]"
+    )
+    space = read(tmp_path, "a.gml", text)
+    assert space.labels == [5, 7] and space.graph.strengths[0, 1] == 2
+    graph = nx.Graph([(0, 1), (1, 2, {"weight": 2.0})], edge_default={"weight": 5.0})
+    space = read(tmp_path, "a.graphml", written(lambda stream: nx.write_graphml(graph, stream)))
+    assert space.graph.strengths[0, 1] == 5
+
+
+def test_arrays_and_cells(tmp_path):
+    assert read(tmp_path, "a.npz", written(np.savez, POINTS)).points.tolist() == POINTS
+    assert (
+        read(tmp_path, "a.npz", written(np.savez, x=POINTS, y=[1]), key="x").points.tolist()
+        == POINTS
+    )
+    assert read(tmp_path, "a.npy", written(np.save, [[5, 7], [7, 9]]), kind="edges").labels == [
+        5,
+        7,
+        9,
     ]
-    assert [float(line.split()[3].rstrip("%")) > 95 for line in lines] == [True] * 3
+    cells = anndata.AnnData(np.ones((4, 3)), obsm={"X_pca": np.array(POINTS)})
+    cells.write_h5ad(tmp_path / "a.h5ad")
+    space = gw.read(tmp_path / "a.h5ad", key="X_pca")
+    assert space.points.tolist() == POINTS and space.labels == list("0123")
 
 
-def test_help_does_not_import_torch():
-    code = "import sys, gwmatch.cli; gwmatch.cli._parser(); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_collections(tmp_path):
+    for part, text in {
+        "A": "1, 2\n2, 1\n3, 4\n4, 5\n",
+        "graph_indicator": "1\n1\n2\n2\n2\n2\n",
+        "graph_labels": "-1\n1\n",
+        "node_labels": "0\n1\n0\n0\n2\n1\n",
+    }.items():
+        (tmp_path / f"TOY_{part}.txt").write_text(text)
+    items, classes = gw.read_collection(tmp_path)
+    assert [list(graph.edges) for graph in items.values()] == [[(1, 2)], [(3, 4), (4, 5)]]
+    assert classes.tolist() == [-1, 1] and items[2].nodes[6] == {"label": "1"}
+    assert gw.pairwise_distances(tmp_path, features="label")[0, 1] > 0
+    for name in ("all/cats/a.csv", "all/dogs/b.csv"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(CLEAN)
+    assert gw.read_collection(tmp_path / "all").classes.tolist() == ["cats", "dogs"]
+    np.save(tmp_path / "stack.npy", [POINTS] * 3)
+    assert not gw.pairwise_distances(tmp_path / "stack.npy").any()
+
+
+HUGE = 4_000_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.off", f"OFF\n{HUGE} 1 0\n0 0 0\n"),
+        (
+            "a.ply",
+            ply("binary_little_endian", "face", []).replace(b"vertex 6", b"vertex %d" % HUGE),
+        ),
+        ("a.stl", bytes(80) + struct.pack("<I", HUGE) + bytes(50)),
+        ("a.net", f"*Vertices {HUGE}\n*Edges\n1 2\n"),
+        ("a.mtx", f"%%MatrixMarket matrix coordinate pattern general\n{HUGE} {HUGE} 1\n1 2\n"),
+        ("a.mtx", f"%%MatrixMarket matrix coordinate pattern general\n2 2 {HUGE}\n1 2\n"),
+        (
+            "a.npy",
+            written(
+                np.lib.format.write_array_header_1_0,
+                {"descr": "|u1", "fortran_order": False, "shape": (HUGE, 1)},
+            ),
+        ),
+    ],
+    ids=lambda x: x if len(x) < 6 else "",
+)
+def test_a_header_that_claims_billions(tmp_path, name, data):
+    with pytest.raises(ValueError, match=f"claims {HUGE:,}.*cut short"):
+        read(tmp_path, name, data)
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+def test_nothing_is_unpickled(tmp_path, name, save):
+    with pytest.raises(ValueError, match="never unpickled"):
+        read(tmp_path, name, written(save, np.array([{}, {}])))
+
+
+SEEDS = {
+    "a.csv": ("Title\nid;x;y\n" + "".join(f"p{k};{k},5;2\n" for k in range(4))).encode(),
+    "a.edges": b'from,to,weight\n"a b",c,1\nc,d,2.5\nd,e,1\n',
+    "a.obj": b"v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 1\nf 1/1 2/1 3/1 -1\n",
+    "a.off": b"OFF\n4 1 0\n0 0 0\n1 0 0\n1 1 0\n0 1 1\n4 0 1 2 3\n",
+    "a.ply": ply("ascii", "face", [[0, 1, 2, 3], [1, 4, 2]]),
+    "b.ply": ply("binary_little_endian", "tristrips", [[0, 1, 3, 2], [1, 4, 2]]),
+    "a.stl": trimesh.creation.box().export(file_type="stl"),
+    "b.stl": trimesh.creation.box().export(file_type="stl_ascii").encode(),
+    "b.net": b'*Vertices 3\n1 "a" 0.1\n*Arcs\n1 2 0.5\n*Edgeslist\n3 1 2\n*Matrix\n0 1 0\n',
+    "a.npy": written(np.save, POINTS),
+    "a.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),
+} | GRAPHS
+NOISE = [*b'\n\r\t ,;"-.09e*#\x00\xff', b"nan", b"1e999", b"9" * 25, b"-1", b""]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SEEDS)
+def test_a_damaged_file_opens_or_is_refused_by_name(tmp_path, name, rounds=150):
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(rounds):
+        data = bytearray(SEEDS[name])
+        for _ in range(rng.integers(1, 4)):
+            at, piece = rng.integers(len(data) + 1), NOISE[rng.integers(len(NOISE))]
+            data[at : at + rng.choice([0, 1, 1, 1, 5, 500])] = (
+                [piece] if isinstance(piece, int) else piece
+            )
+        try:
+            assert len(read(tmp_path, name, bytes(data))) > 0
+        except (ValueError, MemoryError) as error:
+            assert name in str(error), data
+            refused += 1
+    assert refused

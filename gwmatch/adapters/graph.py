@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from .geodesic import reduce_arcs
+from ..factorize import Metric
+from .geodesic import reduce_arcs, shortest_paths
 
 
 class Edges(NamedTuple):
@@ -103,6 +105,11 @@ class Graph:
         if not counted.any():
             return 0
         return int(np.count_nonzero(other.strengths[tails[counted], heads[counted]]))
+
+    def metric(self) -> Metric:
+        title, arcs = f"shortest path, {self.describe('length')}", self.strengths.nnz
+        cpu = torch.device("cpu")
+        return shortest_paths(title, len(self), arcs, lambda: self.lengths, self.directed, cpu)
 
     def describe(self, use: str) -> str:
         if self.attribute is None:

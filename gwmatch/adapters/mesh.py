@@ -49,7 +49,7 @@ def triangulate(points: NDArray, name: str) -> NDArray:
     """Each point's Delaunay triangles in its tangent plane, which cover a surface three times."""
     from potpourri3d import PointCloudLocalTriangulation
 
-    first = _weld(points)[0]
+    first = weld(points)[0]
     if len(first) <= FEWEST_POINTS:
         raise ValueError(f"{name} needs over {FEWEST_POINTS} distinct points to be a surface")
     x = points[first] - points.mean(0)
@@ -75,7 +75,7 @@ class Surface:
 
     @staticmethod
     def of(points: NDArray, faces: NDArray, layers: int, name: str) -> Surface:
-        first, place = _weld(points)
+        first, place = weld(points)
         corners = place[faces]
         corners = corners[(corners != np.roll(corners, 1, 1)).all(1)]
         x = points[first] - points[faces[0, 0]]
@@ -144,7 +144,7 @@ class Surface:
         return self.unit * (functions / np.sqrt(values + 1))[self.cell]
 
 
-def _weld(points: NDArray) -> tuple[NDArray, NDArray]:
+def weld(points: NDArray) -> tuple[NDArray, NDArray]:
     """One point for each place, and each point's place. Copies may differ by rounding."""
     low, high = np.quantile(points[:: len(points) // 1000 + 1], [0.05, 0.95], axis=0)
     grain = WELD * (high - low).max()

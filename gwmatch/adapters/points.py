@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -38,6 +39,10 @@ def as_coordinates(points: Any, name: str) -> Any:
 
 
 def point_metric(points: Any, metric: str | Callable, neighbors: int | None = None) -> Metric:
+    return replace(_point_metric(points, metric, neighbors), named=not callable(metric))
+
+
+def _point_metric(points: Any, metric: str | Callable, neighbors: int | None) -> Metric:
     if neighbors is not None and metric != "knn":
         raise ValueError("neighbors applies only to metric='knn'")
     if not callable(metric) and metric not in METRICS:
@@ -169,14 +174,19 @@ def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
     probe = torch.rand(n, generator=torch.Generator().manual_seed(0)).to(cost.values) - 0.5
     forth, back = cost.matvec(probe).detach(), cost.T.matvec(probe).detach()
     symmetric = bool((forth - back).abs().max() <= 1e-6 * forth.abs().max())
+    return held_metric(cost, symmetric), device
+
+
+def held_metric(cost: Matrix, symmetric: bool) -> Metric:
+    n = cost.shape[0]
 
     def reader(side: Matrix) -> Callable[[Tensor], Tensor]:
         return lambda index: (
-            Sparse.one_per_row(index, probe.new_ones(len(index)), n) @ side
+            Sparse.one_per_row(index, torch.ones_like(index, dtype=cost.dtype), n) @ side
         ).dense()
 
     def first() -> int:
         return int(cost.marginals()[0].argmax())
 
     reverse = None if symmetric else reader(cost.T)
-    return Metric("given", n, reader(cost), first, n, reverse, lambda: cost), device
+    return Metric("given", n, reader(cost), first, n, reverse, lambda: cost)

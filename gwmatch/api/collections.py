@@ -20,11 +20,15 @@ Named = list[tuple[str, Any]]
 
 
 def listed(items: Any, name: str) -> Named:
+    if isinstance(items, str | PathLike):
+        from ..files.collections import read_collection
+
+        items = read_collection(items).items
     if hasattr(items, "to_data_list"):
         items = items.to_data_list()
     lone = hasattr(items, "is_multigraph") or hasattr(items, "to_namedtuple")
     many = isinstance(items, Iterable) or hasattr(items, "__getitem__")
-    if lone or not many or isinstance(items, str | PathLike):
+    if lone or not many:
         raise ValueError(f"{name} must be a list of inputs, not one {type(items).__name__}")
     pairs = items.items() if isinstance(items, Mapping) else enumerate(items)
     if not (named := [(f"{name}[{key!r}]", item) for key, item in pairs]):

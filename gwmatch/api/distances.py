@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.threads import in_parallel
+from .._limits import require_memory
 from ..autodiff import root
 from ..bulk import bounds
 from ..bulk.matrix import fill
@@ -94,6 +95,8 @@ def pairwise_distances(
         raise ValueError("executor must be a Dask client or a concurrent.futures executor")
     first = listed(items, "items")
     named = first if others is None else first + listed(others, "others")
+    entries = len(first) * (len(named) - len(first) or len(first))
+    require_memory(9 * entries, f"a matrix of {entries:,} distances", "use gw.nearest, or blocks")
     spaces = as_many(named, EdgeOptions(weighted=weighted, length=length, strength=strength))
     collection = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
     return fill(collection, None if others is None else len(first), executor, checkpoint, progress)

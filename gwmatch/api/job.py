@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -27,6 +28,8 @@ from ..solvers.starts import STARTS
 from ..space import Space
 from ..transport.exact import marginal_error
 from .terms import NO_TERMS, Terms
+
+LOG = logging.getLogger("gwmatch")
 
 
 class Outcome(NamedTuple):
@@ -107,6 +110,7 @@ class Job:
         progress = () if run is None else (run.status, tuple(run.history))
         self.stages.append(Stage(name, method, now - self._clock[0], *progress))
         self._clock[0] = now
+        LOG.info("%s", self.stages[-1])
 
     def selector(self, side: int, dtype: torch.dtype) -> Sparse | None:
         support = self.supports[side]

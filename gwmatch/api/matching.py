@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._limits import require_memory
 from ..marginals import BALANCED, Rule
 from ..matrices import Sparse, wide
 from ..results.coupling import Coupling
@@ -26,6 +27,7 @@ from .scans import without_strays
 from .terms import NO_TERMS, read_terms
 
 LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
+LEAST_BYTES = 500  # for each point; the leanest route takes more
 TRACE = 1e-7  # less than this share of a point's weight is only what kept logarithms finite
 
 
@@ -75,6 +77,9 @@ def match(
     if terms.unbalanced:  # they would be shed anyway, but only after deciding the scale
         x, y = without_strays((x, y), terms.anchors)
     job = Job(x, y, seed, device, dtype, terms)
+    if job.device.type == "cpu":
+        size = len(x) + len(y)
+        require_memory(LEAST_BYTES * size, f"matching {size:,} points", "match a sample of them")
     if one_to_one is None:
         paired = mass is not None or len(x) == len(y)
         even = paired and all(map(_evenly_weighted, (x, y)))

@@ -126,6 +126,4 @@ class _Checkpoint:
         }
         with replacing(self.path) as new, new.open("wb") as stream:
             np.savez(stream, gwmatch_checkpoint=FORMAT, **fields)
-            stream.flush()
-            os.fsync(stream.fileno())
         self.due = monotonic() + max(SAVE_EVERY, 20 * (monotonic() - start))

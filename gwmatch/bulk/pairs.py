@@ -21,7 +21,7 @@ from ..problem import Problem, fused
 from ..solvers.base import Solver
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
-from ..solvers.refine import harden
+from ..solvers.refine import harden, refine
 from ..solvers.search import Round, Search
 from ..solvers.starts import STARTS
 from .batches import Stack
@@ -29,6 +29,7 @@ from .items import SMALL, Item, shelve
 
 SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
 RANK = 24
+CLOSE = 0.005  # of the spread: near copies, whose last misplaced points are most of the loss
 BATCHED = 100  # so many times more small pairs make a task for a device
 
 
@@ -133,4 +134,11 @@ def _descend(problem: Problem, options: Options) -> Matrix:
     search = search if options.solver or isinstance(solver, FrankWolfe) else SEARCH
     hierarchy = Hierarchy.of(rescaled, max(cells, search.rounds[-1].cells))
     plan = solver.run(rescaled, search.run(hierarchy, tuple(STARTS), rng)).state.to(exact)
-    return plan if options.solver else harden(problem.rescaled(exact), plan, rng)
+    if options.solver:
+        return plan
+    fine = problem.rescaled(exact)
+    plan = harden(fine, plan, rng)
+    if isinstance(solver, LowRank) and fine.loss(plan) < CLOSE * fine.spread:
+        closer = harden(fine, refine(fine, plan, rng).state, rng)
+        plan = min(plan, closer, key=lambda each: float(fine.loss(each)))
+    return plan

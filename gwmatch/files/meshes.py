@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from io import BytesIO
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..adapters.mesh import weld
+from .decoding import claimed, parsed_as
 
 
 def parse_obj(text: str) -> tuple[NDArray, NDArray]:
@@ -27,12 +31,55 @@ def parse_obj(text: str) -> tuple[NDArray, NDArray]:
     return np.array(vertices).reshape(-1, 3), np.array(faces).reshape(-1, 3)
 
 
-def read_with_trimesh(path: Path) -> tuple[NDArray, NDArray]:
+def parse_off(text: str) -> tuple[NDArray, NDArray]:
+    """Colours and normals are skipped. Polygons become fans."""
+    text = re.sub(r"^\s*[A-Z]*OFF", "", re.sub("#.*", "", text))
+    lines = [fields for line in text.split("\n") if (fields := line.split())]
+    try:
+        n, count = map(int, lines[0][:2])
+    except (ValueError, IndexError):
+        raise ValueError("it is not a valid OFF file: it does not begin with its counts") from None
+    claimed(count, "faces", len(lines) - 1 - claimed(n, "vertices", len(lines) - 1))
+    try:
+        vertices = np.array([fields[:3] for fields in lines[1 : 1 + n]], float).reshape(n, 3)
+        faces = [
+            (fields[1], fields[k], fields[k + 1])
+            for fields in lines[1 + n : 1 + n + count]
+            for k in range(2, int(fields[0]))
+        ]
+        return vertices, np.array(faces, np.int64).reshape(-1, 3)
+    except (ValueError, IndexError):
+        raise ValueError("it is not a valid OFF file: a vertex or a face is incomplete") from None
+
+
+def parse_stl(data: bytes) -> tuple[NDArray, NDArray]:
+    """STL has no numbering, so corners at one place are a vertex, in the order of first appearance."""
+    count = int.from_bytes(data[80:84], "little")
+    if len(data) != 84 + 50 * count and re.match(rb"(?is)\W*solid.*?\n\s*facet", data[:4096]):
+        found = re.findall(rb"(?im)^[ \t]*vertex\s+(\S+)\s+(\S+)\s+(\S+)", data)
+        with parsed_as("STL"):
+            if b"endsolid" not in data[-4096:].lower():
+                raise ValueError("it is cut short")
+            corners = np.array(found, float).reshape(-1, 3, 3)
+    else:
+        layout = [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")]
+        claimed(count, "triangles", max(len(data) - 84, 0) // 50)
+        corners = np.frombuffer(data[84:], layout, count)["corners"]
+    with np.errstate(invalid="ignore"):
+        points = corners.reshape(-1, 3).astype(float)
+    if not (len(points) and abs(points).max() < 1e150):
+        raise ValueError("it has no triangles, or a corner that is not a finite number")
+    _, first, place = np.unique(weld(points)[1], return_index=True, return_inverse=True)
+    return points[np.sort(first)], first.argsort().argsort()[place].reshape(-1, 3)
+
+
+def parse_glb(data: bytes) -> tuple[NDArray, NDArray]:
+    """Every instance of every part, in place. No other file is opened."""
     import trimesh
 
-    try:
-        loaded = trimesh.load(path, process=False, fix_texture=False, skip_materials=True)
-    except Exception as error:  # its parsers raise whatever they happen to run into
-        raise ValueError(f"it is not a valid {path.suffix[1:].upper()} file ({error})") from None
-    vertices, faces = (getattr(loaded, part, np.zeros((0, 3))) for part in ("vertices", "faces"))
-    return np.asarray(vertices), np.asarray(faces)
+    with parsed_as("GLB"):
+        scene = trimesh.load_scene(BytesIO(data), "glb", process=False, skip_materials=True)
+        parts = [part for part in scene.dump() if hasattr(part, "vertices")]
+        offsets = np.cumsum([0, *(len(part.vertices) for part in parts)])
+        faces = [getattr(x, "faces", np.zeros((0, 3), int)) + k for x, k in zip(parts, offsets)]
+        return np.concatenate([part.vertices for part in parts]), np.concatenate(faces)

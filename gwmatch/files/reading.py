@@ -2,92 +2,190 @@
 
 from __future__ import annotations
 
+import io
+from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..adapters.graph import Edges
 from ..space import Space
-from . import meshes, tables
+from . import decoding, graphs, meshes, ply, spaces, tables
 
 KINDS = ("points", "surface", "edges", "distances")
 TABLES = {
     **dict.fromkeys([".edges", ".edgelist"], "edges"),
     ".xyz": "points",
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".npy"]),
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".npy", ".npz", ".h5ad"]),
 }
-MESHES = (".obj", ".off", ".ply")
+MESHES: dict[str, Callable[[bytes], tuple]] = {
+    ".obj": lambda data: meshes.parse_obj(decoding.text(data)),
+    ".off": lambda data: meshes.parse_off(decoding.text(data)),
+    ".ply": ply.parse,
+    ".stl": meshes.parse_stl,
+    ".glb": meshes.parse_glb,
+}
+GRAPHS: dict[str, Callable[[bytes], Any]] = {
+    ".graphml": graphs.parse_graphml,
+    ".gml": graphs.parse_gml,
+    ".gexf": graphs.parse_gexf,
+    ".net": graphs.parse_pajek,
+    ".paj": graphs.parse_pajek,
+    ".mtx": graphs.parse_matrix_market,
+}
+
+
+class Content(NamedTuple):
+    kind: str
+    values: Any
+    faces: Any = None
+    labels: Any = None
+    attributes: Any = None
 
 
 def read(
     path: str | PathLike,
     kind: str | None = None,
     *,
+    key: str | None = None,
     directed: bool = False,
     weighted: bool = True,
     length: str | None = None,
     strength: str | None = None,
 ) -> Space:
-    """Open a mesh, a table of points, an edge list or a distance matrix.
+    """Open a mesh, a graph, a table of points or a distance matrix.
 
     `kind` ("points", "edges" or "distances") settles what a table holds; "points" also drops a
-    mesh's faces, and "surface" takes points as samples of a surface. The other options apply to
-    edge lists, whose third column is called "weight".
+    mesh's faces, and "surface" takes points as samples of a surface. `key` names an array of an
+    NPZ file, or an `obsm` of an h5ad file. `directed` applies to edge lists, whose third column
+    is called "weight".
     """
     path, name = Path(path), str(path)
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}")
-    try:
-        kind, content, extra = _content(path, kind, directed)
-    except UnicodeDecodeError:
-        raise ValueError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from None
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
-    if kind == "edges":
-        return Space.from_graph(
-            content, weighted=weighted, length=length, strength=strength, name=name
+    with decoding.naming(path):
+        kind, values, faces, labels, attributes = _content(path, kind, key, directed)
+    if kind == "space":
+        space = values
+    elif kind == "cells":
+        space = Space.from_anndata(values, key, name=name)
+    elif kind == "edges":
+        space = Space.from_graph(
+            values, weighted=weighted, length=length, strength=strength, name=name
         )
-    if kind == "mesh":
-        return Space.from_mesh(content, extra, name=name)
-    if kind == "surface":
-        return Space.from_mesh(content, labels=extra, name=name)
-    make = Space.from_matrix if kind == "distances" else Space.from_points
-    return make(content, labels=extra, name=name)
+    elif kind == "surface":
+        space = Space.from_mesh(values, faces, labels=labels, name=name)
+    else:
+        make = Space.from_matrix if kind == "distances" else Space.from_points
+        space = make(values, labels=labels, name=name)
+    return replace(space, path=path.resolve(), attributes=attributes or space.attributes)
 
 
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig")
+def is_tu(path: Path) -> bool:
+    owners = path.name.replace("_A.txt", "_graph_indicator.txt")
+    return owners != path.name and path.with_name(owners).exists()
 
 
-def _content(path: Path, kind: str | None, directed: bool) -> tuple[str, Any, Any]:
-    suffix = path.suffix.lower()
-    if suffix not in TABLES and suffix not in MESHES and kind is None:
-        known = ", ".join([*MESHES, *TABLES])
-        raise ValueError(f"its name must end in {known}, or --as must say what table it is")
-    if not path.stat().st_size:
-        raise ValueError("it is empty")
-    if suffix in MESHES:
+def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> Content:
+    if path.is_dir() or is_tu(path):
+        raise ValueError("it is a collection; use gwmatch distance, or gw.read_collection")
+    if (ending := decoding.ending(path)) not in (known := [*MESHES, *GRAPHS, *TABLES]) and not kind:
+        raise ValueError(
+            f"its name must end in {', '.join(known)}, or --as must say what table it is"
+        )
+    data = decoding.content(path)
+    if ending in MESHES:
         if kind not in (None, "points", "surface"):
             raise ValueError(f"a mesh file holds no {kind}")
-        x, faces = (
-            meshes.parse_obj(_text(path)) if suffix == ".obj" else meshes.read_with_trimesh(path)
-        )
-        return (
-            ("mesh", x, faces) if len(faces) and kind != "points" else (kind or "points", x, None)
-        )
-    if suffix == ".npy":
-        if kind == "edges":
-            raise ValueError("an NPY file must hold points or distances")
-        values, labels = np.load(path, allow_pickle=False), None
-    else:
-        table = tables.parse(_text(path))
-        if (kind or TABLES[suffix] or tables.guess_kind(table)) == "edges":
-            return "edges", tables.to_edges(table, directed), None
-        values, labels = tables.to_array(table)
-        if suffix == ".xyz":  # further columns are colours or normals
-            return "surface" if kind == "surface" else "points", values[:, :3], labels
-    square = values.ndim == 2 and len(values) == values.shape[1] > 1
+        x, faces, *columns = MESHES[ending](data)
+        if len(faces) and kind != "points":
+            return Content("surface", x, faces, None, *columns)
+        return Content(kind or "points", x, None, None, *columns)
+    if ending in GRAPHS:
+        found = GRAPHS[ending](data)
+        if isinstance(found, Edges) and ending == ".mtx" and kind in ("points", "distances"):
+            raise ValueError("a square sparse matrix is a graph; save others as dense arrays")
+        if isinstance(found, np.ndarray) or hasattr(found, "tocoo"):
+            return Content(settled(found, kind), found, None, range(1, found.shape[0] + 1))
+        if kind not in (None, "edges"):
+            raise ValueError(f"a graph file holds no {kind}")
+        return Content("edges", found)
+    if ending == ".h5ad":
+        return Content("cells", _anndata(data))
+    if ending == ".npz":
+        return _archive(decoding.arrays(data, key), kind, key, directed)
+    if ending == ".npy":
+        return _array(decoding.array(io.BytesIO(data), len(data)), kind, directed)
+    table = tables.parse(decoding.text(data))
+    if (kind or TABLES.get(ending) or tables.guess_kind(table)) == "edges":
+        return Content("edges", tables.to_edges(table, directed))
+    values, labels = tables.to_array(table)
+    if ending == ".xyz":  # further columns are colours or normals
+        return Content("surface" if kind == "surface" else "points", values[:, :3], None, labels)
+    return Content(settled(values, kind), values, None, labels)
+
+
+def settled(values: Any, kind: str | None) -> str:
+    square = values.ndim == 2 and values.shape[0] == values.shape[1] > 1
     if kind is None and square and not values.diagonal().any():
         raise ValueError("it could be distances or points; say which with --as (kind= in gw.read)")
-    return kind or "points", values, labels
+    return kind or "points"
+
+
+def _array(values: Any, kind: str | None, directed: bool) -> Content:
+    if values.ndim == 3:
+        raise ValueError("it is a stack of arrays; use gwmatch distance, or gw.read_collection")
+    if kind != "edges":
+        return Content(settled(values, kind), values)
+    if values.ndim == 2 and values.shape[0] == values.shape[1] > 3:
+        return Content("edges", values)
+    if values.ndim != 2 or values.shape[1] not in (2, 3) or values.dtype.kind not in "iuf":
+        raise ValueError(
+            f"edges must be an adjacency matrix or have 2 or 3 columns, not {values.shape}"
+        )
+    rows = [[str(x).removesuffix(".0") for x in row] for row in values.tolist()]
+    return Content(
+        "edges", tables.to_edges(tables.Table(rows, [*range(1, len(rows) + 1)], None), directed)
+    )
+
+
+def _archive(found: dict, kind: str | None, key: str | None, directed: bool) -> Content:
+    if spaces.MARK in found:
+        return Content("space", spaces.unpack_alone(found))
+    if {"format", "shape", "data"} <= set(found):  # from scipy.sparse.save_npz
+        matrix = spaces.sparse_matrix(found)
+        return Content(kind or ("edges" if len({*matrix.shape}) == 1 else "points"), matrix)
+    if key is not None and not found:
+        raise ValueError(f"it has no array {key!r}")
+    if len(found) != 1:
+        raise ValueError(f"it holds {sorted(found)}; say which with --key (key= in gw.read)")
+    return _array(*found.values(), kind, directed)  # type: ignore[call-arg]
+
+
+def _anndata(data: bytes) -> Any:
+    try:
+        from anndata import read_h5ad
+    except ImportError:
+        raise ValueError("h5ad files need the package anndata") from None
+    with decoding.parsed_as("h5ad"):
+        return read_h5ad(io.BytesIO(data))
+
+
+def read_features(path: str | PathLike, space: Space) -> Any:
+    """A row for each point: by id where the table has ids, and otherwise in the input's order."""
+    with decoding.naming(path := Path(path)):
+        data = decoding.content(path)
+        if decoding.ending(path) == ".npy":
+            return decoding.array(io.BytesIO(data), len(data))
+        return tables.to_features(decoding.text(data), space.labels)
+
+
+def read_anchors(path: str | PathLike, source: Space, target: Space) -> dict:
+    """Pairs of labels, as `match` writes them. A row without a target is skipped."""
+    with decoding.naming(path := Path(path)):
+        return tables.to_anchors(
+            decoding.text(decoding.content(path)), source.labels, target.labels
+        )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..adapters.graph import Edges
+from .writing import spreadsheet_text
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
 WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # only spellings that survive a trip through int
@@ -59,17 +60,17 @@ def _separator(sample: list[str]) -> str:
         if sum(separator in line.strip() for line in sample) > len(sample) / 2:
             return separator
     by_comma, by_space = ([cell for row in _split(sample, s) for cell in row] for s in ", ")
-    numbers = [sum(map(is_number, cells)) / len(cells) for cells in (by_comma, by_space)]
+    numbers = [sum(map(is_number, cells)) / (len(cells) or 1) for cells in (by_comma, by_space)]
     commas = sum("," in line for line in sample) > len(sample) / 2
     return "," if commas and numbers[0] >= numbers[1] else " "
 
 
-def parse(text: str) -> Table:
-    """Rows of one width, without blank lines, comments, titles and the header."""
+def _cells(text: str) -> tuple[list[list[str]], list[int]]:
+    """The rows that are neither blank nor comments, and their lines."""
     numbered = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip(' \t,;|"') and not line.lstrip().startswith(("#", "%", "//"))
+        if line.strip().strip(' \t,;|"') and not line.lstrip().startswith(("#", "%", "//"))
     ]
     if not numbered:
         raise ValueError("it is empty")
@@ -77,7 +78,18 @@ def parse(text: str) -> Table:
     for number, line in numbered:
         if line.count('"') % 2:
             raise ValueError(f"line {number} has a quote that is not closed")
-    rows = _split(lines, _separator(lines[:25] + lines[-25:]))
+    try:
+        rows = _split(lines, _separator(lines[:25] + lines[-25:]))
+    except csv.Error as error:
+        raise ValueError(str(error)) from None
+    if not any(rows):
+        raise ValueError("it is empty")
+    return [row for row in rows if row], [number for number, row in zip(numbers, rows) if row]
+
+
+def parse(text: str) -> Table:
+    """Rows of one width, without blank lines, comments, titles and the header."""
+    rows, numbers = _cells(text)
     widths = Counter(len(row) for row in rows[::-1])
     width = widths.most_common(1)[0][0]
     body = [row for row in rows[-50:] if len(row) == width]
@@ -106,6 +118,9 @@ def parse(text: str) -> Table:
             first = k + 1
     header = rows[first - 1] if first and len(rows[first - 1]) in (width - 1, width) else None
     header = header and [""] * (width - len(header)) + header  # R names no id column
+    if header is None and numbers[first] > 1:  # SNAP names its columns in a comment
+        above = text.split("\n", numbers[first])[numbers[first] - 2].lstrip("#% ").split()
+        header = above if len(above) == width > 1 and all(map(ENDS.fullmatch, above[:2])) else None
     table = Table(rows[first:], numbers[first:], header)
     if len(widths) > 1:
         for k, row in enumerate(table.rows):
@@ -213,3 +228,57 @@ def guess_kind(table: Table) -> str:
     if whole and len(rows[0]) <= 3 and not (header and header[0].lower() in ("x", "id", "")):
         raise ValueError("it could be edges or points; say which with --as (kind= in gw.read)")
     return "points"
+
+
+def _by_text(labels: Sequence[Hashable]) -> dict[str, Hashable]:
+    """Also as a result's CSV spells them."""
+    return {str(spell(x)): x for spell in (spreadsheet_text, str) for x in labels}
+
+
+def to_features(text: str, labels: Sequence[Hashable]) -> list[list]:
+    """Numbers and words. A first column that names every point holds ids."""
+    (rows, lines), known = _cells(text), _by_text(labels)
+    named = {known[row[0]]: k for k, row in enumerate(rows) if row[0] in known}
+    if len(rows[-1]) > 1 and len(named) == len(labels):
+        order, columns = [named[label] for label in labels], slice(1, None)
+    else:
+        order, columns = [*range(max(len(rows) - len(labels), 0), len(rows))], slice(None)
+        above = rows[: order[0]]
+        if len(order) < len(labels) or len(above) > 1 or (above and all(map(is_number, above[0]))):
+            raise ValueError(
+                f"it has {len(rows)} rows for {len(labels)} points, and no id for each"
+            )
+        if (above and IDS.fullmatch(above[0][0]) and len(above[0]) > 1) or (
+            len(labels) > len(named) > 0.9 * len(labels) and len(rows[-1]) > 1
+        ):
+            missing = next(label for label in labels if label not in named)
+            raise ValueError(f"its ids lack {missing!r}")
+    table = Table([rows[k][columns] for k in order], [lines[k] for k in order], None)
+    for k, row in enumerate(table.rows):
+        if len(row) != len(table.rows[0]):
+            raise table.fail(k, f"has {len(row)} values where others have {len(table.rows[0])}")
+    found = [
+        numbers(table, slice(k, k + 1))[:, 0].tolist()
+        if 2 * sum(map(is_number, column)) > len(column)
+        else column
+        for k, column in enumerate(zip(*table.rows))
+    ]
+    return list(map(list, zip(*found)))
+
+
+def to_anchors(text: str, source: Sequence[Hashable], target: Sequence[Hashable]) -> dict:
+    anchors: dict[Hashable, Hashable] = {}
+    (rows, lines), tails, heads = _cells(text), _by_text(source), _by_text(target)
+    if [cell.lower() for cell in rows[0][:2]] == ["target", "source"]:
+        rows = [row[1::-1] for row in rows]
+    for k, (tail, head, *_) in enumerate([*row, ""] for row in rows):
+        if not head or (not k and tail not in tails and head not in heads and not is_number(tail)):
+            continue
+        for cell, known, side in ((tail, tails, "source"), (head, heads, "target")):
+            if cell not in known:
+                raise ValueError(f"line {lines[k]} names {cell!r}, which is not in the {side}")
+        if anchors.setdefault(tails[tail], heads[head]) != heads[head]:
+            raise ValueError(f"line {lines[k]} gives {tail!r} a second partner")
+    if not anchors:
+        raise ValueError("it has no pairs")
+    return anchors

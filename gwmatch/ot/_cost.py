@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._limits import require_memory
 from ..adapters.arrays import as_tensor, refuse
 from ..autodiff import root
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
@@ -146,6 +147,7 @@ def stored(cost: Matrix, user: str) -> Dense:
             f"{user} needs all {n:,} x {m:,} entries of the cost, past the limit of "
             f"{DENSE_LIMIT:,}; use sinkhorn or low_rank"
         )
+    require_memory(16 * n * m * (not isinstance(cost, Dense)), user, "use sinkhorn or low_rank")
     return Dense(cost.dense())
 
 

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..files.writing import replacing, spreadsheet_text, writing_csv
 from ..space import Space
 from . import export
 
@@ -85,20 +84,13 @@ class Clustering:
         """A matplotlib figure with a colour for each group; saved if given a path."""
         from .plot import draw_groups
 
-        figure = draw_groups(self.space, self._labels)
-        if path is not None:
-            with replacing(path) as temporary:
-                figure.savefig(temporary)
-        return figure
+        return draw_groups(self.space, self._labels, path)
 
     def save(self, path: str | PathLike | TextIO) -> None:
-        """Write `point,cluster,membership` as CSV."""
-        with writing_csv(path) as writer:
-            writer.writerow(["point", "cluster", "membership"])
-            writer.writerows(
-                (spreadsheet_text(label), group if group >= 0 else "", f"{share:.4g}")
-                for label, group, share in zip(self.space.labels, self._labels, self._strength)
-            )
+        """Write CSV, GraphML, a coloured PLY, or an NPZ that `gw.load` opens, by the ending."""
+        from .saving import save_clustering
+
+        save_clustering(self, path)
 
 
 def from_memberships(

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ..adapters.points import as_coordinates
 from ..clouds.rigid import Transform
-from ..files.writing import replacing, spreadsheet_text, writing_csv
 from ..space import Space
 from . import export, transfer
 from .clustering import Clustering
@@ -146,25 +145,26 @@ class Matching(Solution):
         mass = plan.to(plan.dtype, rows.device).at(rows, indices[rows])
         return export.Pairs(rows, indices[rows], mass, torch.as_tensor(self.confidence)[rows])
 
-    def plot(self, path: str | PathLike | None = None) -> Any:
-        """A matplotlib figure of both sides, with partners in one colour; saved if given a path."""
-        from .plot import draw
+    def plot(self, path: str | PathLike | None = None, kind: str = "match") -> Any:
+        """A matplotlib figure, saved if given a path.
 
-        figure = draw(self.source, self.target, torch.as_tensor(self.indices).cpu().numpy())
-        if path is not None:
-            with replacing(path) as temporary:
-                figure.savefig(temporary)
-        return figure
+        "match" shows both sides with partners in one colour, and can also be saved as a page that
+        turns them (.html). The other kinds are "plan" and "convergence".
+        """
+        from . import plot
+
+        if kind == "match":
+            indices = torch.as_tensor(self.indices).cpu().numpy()
+            return plot.draw_match(self.source, self.target, indices, path)
+        if kind == "plan":
+            return plot.saved(plot.draw_plan(self.coupling.matrix, self.source), path)
+        return super().plot(path, kind)
 
     def save(self, path: str | PathLike | TextIO) -> None:
-        """Write `source,target,confidence` as CSV; an unmatched point's target is empty."""
-        rows = zip(self.source.labels, self.indices.tolist(), self.confidence.tolist())
-        partners = [*map(spreadsheet_text, self.target.labels), ""]
-        with writing_csv(path) as writer:
-            writer.writerow(["source", "target", "confidence"])
-            writer.writerows(
-                (spreadsheet_text(x), partners[j], f"{sure:.4g}") for x, j, sure in rows
-            )
+        """Write CSV, GraphML, a coloured PLY, or an NPZ that `gw.load` opens, by the ending."""
+        from .saving import save_matching
+
+        save_matching(self, path)
 
 
 def _coordinates(space: Space, name: str) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 from .._iterate import Status
@@ -55,6 +56,22 @@ class Solution:
     @property
     def n_iter(self) -> int:
         return len(self._last_solver.history) - 1
+
+    def plot(self, path: str | PathLike | None = None, kind: str = "convergence") -> Any:
+        """A matplotlib figure of the "convergence" or the "plan", saved if given a path."""
+        from . import plot
+
+        if kind == "plan":
+            return plot.saved(plot.draw_plan(self.coupling.matrix, None), path)
+        if kind != "convergence":
+            raise ValueError(f"kind must be 'plan', 'convergence' or a 'match', not {kind!r}")
+        return plot.saved(plot.draw_convergence(self.stages), path)
+
+    def save(self, path: str | PathLike) -> None:
+        """Write an NPZ that `gw.load` opens."""
+        from .saving import save_solution
+
+        save_solution(self, path)
 
     def __repr__(self) -> str:
         return f"Solution({self.coupling}, loss {self.loss:.6g}, {self.status})"

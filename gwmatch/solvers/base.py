@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from .._iterate import Run
+from .._limits import require_memory
 from ..matrices import Matrix
 from ..problem import Problem
 from .search import Search, Start, thorough
@@ -51,6 +52,9 @@ class FullRank(Solver):
                 f"solver {type(self).__name__} needs a dense {n:,} x {m:,} plan, past the limit "
                 f"of {DENSE_LIMIT:,} entries; use LowRank"
             )
+        if problem.x.weights.is_cpu:
+            size = 4 * n * m * problem.x.weights.element_size()
+            require_memory(size, f"a dense {n:,} x {m:,} plan", "use solver=gw.LowRank()")
         search = thorough(problem, keep=min(max(BATCH_ENTRIES // (n * m), 1), 8))
         return search, search.rounds[-1].cells
 

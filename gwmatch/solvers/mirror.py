@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import _kernels
 from .._iterate import Run, iterate
 from .._kernels.threads import in_parallel, small_steps
+from .._limits import require_memory
 from ..hierarchy import Cells, Hierarchy
 from ..matrices import Factored, Matrix, empty, wide
 from ..measure import AXES
@@ -55,6 +56,9 @@ class LowRank(Solver):
         rank = min(int(self.rank), *problem.shape)
         if rank > MAX_RANK:
             raise ValueError(f"rank must be at most {MAX_RANK}, not {rank}")
+        if problem.x.weights.is_cpu:
+            size = sum(problem.shape) * rank * problem.x.weights.element_size()
+            require_memory(size, f"a plan of rank {rank}", "lower the rank")
         if not problem.balanced:
             return thorough(problem, keep=1), max(256, 128 + CELLS_PER_GROUP * rank)
         first = Round(cells=32, hot=0.15, cold=0.05, steps=6, sweeps=4, keep=5, margin=1.2)

@@ -8,8 +8,8 @@ from time import perf_counter
 
 import numpy as np
 
-from . import datasets
-from .api.matching import match
+from .. import datasets
+from ..api.matching import match
 
 
 def run(folder: Path) -> None:

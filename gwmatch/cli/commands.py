@@ -1,0 +1,210 @@
+"""From arguments to library calls, and from results to files and a summary."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import gwmatch as gw
+
+from ..api.inputs import EdgeOptions, as_space, measured
+from ..files.collections import is_collection
+from ..files.reading import read_anchors, read_features
+from ..files.writing import check_output, write_matrix
+from ..space import Space
+from .progress import stages
+
+CARD_POINTS, CARD_PAIRS = 200_000, 100_000  # smaller jobs would not repay starting a card
+
+
+def _read(args: Namespace, collections: bool = False) -> tuple[list[str], list[Space]]:
+    keys = args.key.split(",") if args.key else [None]
+    if len(keys) not in (1, len(args.files)):
+        raise ValueError(f"--key needs one name, or one for each of the {len(args.files)} files")
+    edges = EdgeOptions(
+        weighted=not args.unweighted, length="weight" if args.lengths else None, strength=None
+    )
+    named = []
+    for path, key in zip(args.files, keys * len(args.files)):
+        if collections and is_collection(Path(path)):
+            items = gw.read_collection(path, args.kind, directed=args.directed, **edges).items
+            named += [
+                (str(Path(path, str(k))), as_space(x, f"{path} {k}", edges))
+                for k, x in items.items()
+            ]
+        else:
+            named.append(
+                (path, gw.read(path, args.kind, key=key or None, directed=args.directed, **edges))
+            )
+    for path in args.output:  # a folder's files are known only now
+        check_output(path, [Path(path).suffix.lower()], [space.path for _, space in named])
+    logging.getLogger("gwmatch").info("read: %d inputs", len(named))
+    return [name for name, _ in named], [measured(x, args.metric, name) for name, x in named]
+
+
+def _options(args: Namespace, large: bool, *names: str) -> dict[str, Any]:
+    device = args.device or ("cuda" if large and torch.cuda.is_available() else None)
+    return {name: getattr(args, name) for name in ("seed", *names)} | {"device": device}
+
+
+def _is_large(spaces: Sequence[Space]) -> bool:
+    return all(space.kind == "points" and len(space) >= CARD_POINTS for space in spaces)
+
+
+def _check_ply(args: Namespace, source: Space, target: Space) -> None:
+    for name in map(str.lower, args.output):
+        if name.endswith(".ply"):
+            from ..results.saving import check_ply
+
+            check_ply(target if name.endswith(".target.ply") else source)
+
+
+def _deliver(
+    args: Namespace,
+    save: Callable[[Any], Any],
+    plot: Callable[[str], Any],
+    lines: list[str],
+    summary: dict[str, Any],
+    result: Callable[[], dict[str, Any]],
+) -> None:
+    for path in args.output or [sys.stdout] * (not args.json):
+        save(path)
+    for path in args.plot:
+        plot(path)
+    if args.json:
+        print(json.dumps(summary | ({} if args.output else result()), default=lambda x: x.tolist()))
+    else:
+        written = [f"wrote {', '.join(paths)}"] if (paths := args.output + args.plot) else []
+        print(*lines, *written, sep="\n", file=sys.stderr)
+
+
+def match(args: Namespace) -> None:
+    if args.features and args.feature_files:
+        raise ValueError("give --features or --feature-files, not both")
+    with stages():
+        names, (source, target) = _read(args)
+        _check_ply(args, source, target)
+        features = args.features
+        if args.feature_files:
+            features = tuple(map(read_features, args.feature_files, (source, target)))
+        anchors = args.anchors and read_anchors(args.anchors, source, target)
+        options = _options(
+            args, _is_large([source, target]), "alpha", "relax", "mass", "unbalanced", "one_to_one"
+        )
+        m = gw.match(source, target, features=features, anchors=anchors, **options)
+        summary = {
+            "source": {"file": names[0], "kind": source.kind, "points": len(source)},
+            "target": {"file": names[1], "kind": target.kind, "points": len(target)},
+            "matched": int((m.indices >= 0).sum()),
+            "mean_confidence": float(m.confidence.mean()),
+            **{
+                name: getattr(m, name)
+                for name in ("conserved_edges", "loss", "converged", "ambiguous")
+            },
+            "seconds": sum(stage.seconds for stage in m.stages),
+        }
+
+    def pairs() -> dict[str, Any]:
+        rows = zip(source.labels, m.confidence.tolist())
+        return {"pairs": [[label, m.mapping.get(label), round(sure, 4)] for label, sure in rows]}
+
+    lines = [f"{source} to {target}", str(m)]
+    lines += ["Another map fits about as well; --anchors can settle it."] * m.ambiguous
+    _deliver(args, m.save, m.plot, lines, summary, pairs)
+
+
+def cluster(args: Namespace) -> None:
+    with stages():
+        (space,) = _read(args)[1]
+        _check_ply(args, space, space)
+        found = gw.cluster(space, args.k, **_options(args, _is_large([space])))
+
+    def groups() -> dict[str, Any]:
+        return {"clusters": list(zip(space.labels, found.labels.tolist()))}
+
+    summary = {
+        "points": len(space),
+        "sizes": found.sizes,
+        "loss": found.loss,
+        "converged": found.converged,
+    }
+    _deliver(args, found.save, found.plot, [str(space), str(found)], summary, groups)
+
+
+def distance(args: Namespace) -> None:
+    names, spaces = _read(args, collections=True)
+    if (n := len(spaces)) < 2:
+        raise ValueError("distance needs two or more files")
+    large = n * (n - 1) / 2 >= CARD_PAIRS and args.scheduler is None
+    options = _options(args, large, "features", "alpha", "normalize", "checkpoint")
+    with nullcontext() if args.scheduler is None else _client(args.scheduler) as executor:
+        matrix = gw.pairwise_distances(_by_name(names, spaces), executor=executor, **options)
+
+    def save(path: Any) -> None:
+        if n == 2 and path is sys.stdout:
+            return print(matrix[0, 1])
+        write_matrix(path, names, matrix)
+
+    values = matrix[np.triu(np.ones((n, n), bool), 1)]
+    summary = {"items": n, "least": values.min(), "mean": values.mean(), "most": values.max()}
+    lines = [
+        "{items:,} items; distances from {least:.4g} to {most:.4g}, mean {mean:.4g}".format(
+            **summary
+        )
+    ]
+    _deliver(
+        args,
+        save,
+        lambda path: gw.plot_distances(matrix, names, path),
+        lines,
+        summary,
+        lambda: {"names": names, "distances": matrix},
+    )
+
+
+def barycenter(args: Namespace) -> None:
+    with stages():
+        items = _by_name(*_read(args, collections=True))
+        mean = gw.barycenter(
+            items, args.size, **_options(args, False, "features", "alpha", "normalize")
+        )
+
+    def plot(path: str) -> None:
+        from ..results.plot import draw_space
+
+        draw_space(mean, path)
+
+    lines, summary = (
+        [f"{mean}, the mean of {len(items):,} inputs"],
+        {"items": len(items), "points": len(mean)},
+    )
+    _deliver(args, mean.save, plot, lines, summary, lambda: {"distances": mean.cost.dense()})
+
+
+def demo(args: Namespace) -> None:
+    from .demo import run
+
+    args.folder.mkdir(parents=True, exist_ok=True)
+    run(args.folder)
+
+
+def _by_name(names: list[str], spaces: list[Space]) -> Any:
+    """So that errors name a file, unless one is given twice."""
+    return dict(zip(names, spaces)) if len({*names}) == len(names) else spaces
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs the package distributed") from None
+    return Client(address, set_as_default=False)

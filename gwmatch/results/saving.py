@@ -1,0 +1,222 @@
+"""Results as files. An NPZ holds all of a result, and the other formats a view of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..files import decoding, ply, spaces
+from ..files.writing import (
+    RESULTS,
+    check_output,
+    replacing,
+    spreadsheet_text,
+    write_matrix,
+    writing_csv,
+)
+from ..space import Space
+from .clustering import Clustering
+from .colours import of_groups, of_match
+from .coupling import Coupling
+from .matching import Matching
+from .solution import Solution, Stage
+
+Output = str | PathLike | TextIO
+UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
+
+
+def _write(path: Output, inputs: Sequence[Space], **writers: Callable[[Any], Any]) -> None:
+    if not isinstance(path, str | PathLike):
+        writers["csv"](path)
+        return
+    endings = [ending for ending in RESULTS if ending[1:] in writers]
+    check_output(path, endings, [space.path for space in inputs])
+    with replacing(path) as new:
+        writers[Path(path).suffix.lower()[1:]](new)
+
+
+def _host(values: Any) -> NDArray:
+    return torch.as_tensor(values).detach().cpu().numpy()
+
+
+def _npz(path: Path, kind: str, tree: dict[str, Any]) -> None:
+    members: dict[str, Any] = spaces.pack({"type": kind, **tree})
+    with path.open("wb") as stream:
+        np.savez(stream, **members)
+
+
+def _csv(path: Output, header: list[str], labels: Any, results: Any, shares: Any) -> None:
+    with writing_csv(path) as writer:
+        writer.writerow(header)
+        rows = zip(labels, results, shares.tolist())
+        writer.writerows((spreadsheet_text(x), y, f"{share:.4g}") for x, y, share in rows)
+
+
+def _graphml(path: Path, graph: Any, name: Callable[[Any], Any] = lambda node: node) -> None:
+    """Ids are positions, since two labels may be spelled alike. Rows become several columns."""
+    import networkx as nx
+
+    for node, values in graph.nodes(data=True):
+        values["label"] = str(name(node))
+        for key, value in list(values.items()):
+            if isinstance(value, list | tuple):
+                del values[key]
+                axes = (
+                    "xyz"
+                    if key == "pos" and len(value) <= 3
+                    else (f"{key}_{k}" for k in range(len(value)))
+                )
+                values.update(zip(axes, value))
+        for key, value in values.items():
+            if not isinstance(value, int | float):
+                values[key] = UNWRITABLE.sub(lambda found: ascii(found[0])[1:-1], str(value))
+    nx.write_graphml_xml(nx.convert_node_labels_to_integers(graph), path)
+
+
+def check_ply(space: Space) -> None:
+    if space.points is None or space.points.shape[1] > 3:
+        raise ValueError(f"a PLY file needs up to 3 coordinates, which {space} does not have")
+
+
+def _ply(path: Path, space: Space, colours: NDArray | None, **columns: NDArray) -> None:
+    check_ply(space)
+    x = _host(space.points).astype(float)
+    found = dict(zip("xyz", np.pad(x, ((0, 0), (0, 3 - x.shape[1]))).T))
+    if colours is not None:
+        found |= dict(zip(("red", "green", "blue"), (255 * colours).round().astype(np.uint8).T))
+    found |= {
+        name: x.astype(np.float32 if x.dtype.kind == "f" else np.int32)
+        for name, x in columns.items()
+    }
+    own = space.surface is not None and space.surface.fine.layers == 1
+    path.write_bytes(ply.encode(found, space.surface.faces if space.surface and own else None))
+
+
+def _solution(result: Solution) -> dict[str, Any]:
+    return {
+        "coupling": spaces.from_matrix(result.coupling.matrix),
+        "tensors": result.coupling.tensors,
+        "loss": float(torch.as_tensor(result.loss, dtype=torch.float64).detach()),
+        "marginal_error": result.marginal_error,
+        "stages": list(map(astuple, result.stages)),
+    }
+
+
+def _matching(result: Matching) -> dict[str, Any]:
+    return _solution(result) | {
+        "indices": result.indices,
+        "confidence": result.confidence,
+        "closest": result._closest and spaces.from_matrix(result._closest.matrix),
+        "alternatives": list(map(_matching, result.alternatives)),
+    }
+
+
+def save_solution(result: Solution, path: Output) -> None:
+    check_output(path, [".npz"])  # type: ignore[arg-type]
+    _write(path, [], npz=lambda new: _npz(new, "Solution", _solution(result)))
+
+
+def save_matching(result: Matching, path: Output) -> None:
+    sides, indices = (result.source, result.target), _host(result.indices)
+
+    def csv(new: Output) -> None:
+        partners = [*map(spreadsheet_text, sides[1].labels), ""]
+        found = (partners[j] for j in indices.tolist())
+        _csv(new, ["source", "target", "confidence"], sides[0].labels, found, result.confidence)
+
+    def npz(new: Path) -> None:
+        _npz(new, "Matching", _matching(result) | {"spaces": [*map(spaces.from_space, sides)]})
+
+    def coloured(new: Path) -> None:
+        here, there = of_match(sides[1], indices)
+        if str(path).lower().endswith(".target.ply"):
+            return _ply(new, sides[1], there)
+        _ply(new, sides[0], here, target=indices, confidence=_host(result.confidence))
+
+    def graphml(new: Path) -> None:
+        _graphml(new, result.to_networkx(), lambda node: node[1])
+
+    _write(path, sides, csv=csv, npz=npz, ply=coloured, graphml=graphml)
+
+
+def save_clustering(result: Clustering, path: Output) -> None:
+    space, labels = result.space, _host(result.labels)
+    groups = (group if group >= 0 else "" for group in labels.tolist())
+
+    def npz(new: Path) -> None:
+        fields = labels, result.memberships, result.loss, result.converged
+        _npz(new, "Clustering", {"space": spaces.from_space(space), "fields": fields})
+
+    _write(
+        path,
+        [space],
+        csv=lambda new: _csv(
+            new, ["point", "cluster", "membership"], space.labels, groups, result._strength
+        ),
+        npz=npz,
+        ply=lambda new: _ply(new, space, of_groups(labels), cluster=labels),
+        graphml=lambda new: _graphml(new, result.to_networkx()),
+    )
+
+
+def save_space(space: Space, path: Output) -> None:
+    def points(new: Path) -> None:
+        _ply(new, space if space.points is not None else Space.from_points(space.to_points()), None)
+
+    _write(
+        path,
+        [space],
+        csv=lambda new: write_matrix(new, space.labels, space._table()),
+        npz=lambda new: _npz(new, "Space", {"space": spaces.from_space(space)}),
+        ply=points,
+        graphml=lambda new: _graphml(new, space.to_networkx()),
+    )
+
+
+def load(path: str | PathLike) -> Any:
+    """Open the Matching, Solution, Clustering or Space in an NPZ file. Tensors come to the CPU."""
+    with decoding.naming(path := Path(path)):
+        if decoding.ending(path) != ".npz":
+            raise ValueError("only NPZ files hold whole results; open inputs with gw.read")
+        tree = spaces.unpack(decoding.arrays(decoding.content(path)))
+        with decoding.parsed_as("gwmatch"):
+            if tree["type"] == "Solution":
+                return Solution(*_fields(tree))
+            if tree["type"] == "Matching":
+                return _to_matching(tree, *map(spaces.to_space, tree["spaces"]))
+            space = spaces.to_space(tree["space"])
+            if tree["type"] == "Space":
+                return space
+            x, y = (torch.from_numpy(t) if space.tensor_dtype else t for t in tree["fields"][:2])
+            return Clustering(space, x, y, *tree["fields"][2:])
+
+
+def _fields(tree: dict[str, Any]) -> tuple[Coupling, Callable, float, tuple]:
+    stages = tuple(
+        Stage(name, method, seconds, status, tuple(history))
+        for name, method, seconds, status, history in tree["stages"]
+    )
+    coupling, loss = Coupling(spaces.to_matrix(tree["coupling"]), tree["tensors"]), tree["loss"]
+    return coupling, lambda: loss, tree["marginal_error"], stages
+
+
+def _to_matching(tree: dict[str, Any], source: Space, target: Space) -> Matching:
+    fields = _fields(tree)
+    indices, confidence = (
+        fields[0].export(torch.from_numpy(tree[k])) for k in ("indices", "confidence")
+    )
+    if fields[0].shape != (len(source), len(target)) or len(indices) != len(source):
+        raise ValueError("its parts differ in size")
+    others = [_to_matching(other, source, target) for other in tree["alternatives"]]
+    closest = tree["closest"] and Coupling(spaces.to_matrix(tree["closest"]))
+    later = tuple(partial(others.__getitem__, k) for k in range(len(others)))
+    return Matching(*fields, source, target, indices, confidence, later, closest)

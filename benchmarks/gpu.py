@@ -6,16 +6,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from . import clouds, lowrank
 from .harness import isolated, row, table, timed
 
 BANDWIDTH, ARITHMETIC = 3.35e12, 495e12 / 3  # an H100's bytes, and three-pass TF32 flops, a second
-
-
-def _cloud(n, dim, seed):
-    rng = np.random.default_rng(seed)
-    centres = rng.normal(size=(10, dim))
-    x = centres[rng.integers(10, size=n)] + 0.3 * rng.standard_normal((n, dim), np.float32)
-    return (x / np.ptp(x, axis=0).max() / dim**0.5).astype(np.float32)
 
 
 def _warm(call, score, device):
@@ -39,7 +33,7 @@ def _ours(task, n, device, kernels, seed):
 
     os.environ["GWMATCH_KERNELS"] = str(int(kernels))
     if task == "low rank":
-        x, y = (torch.from_numpy(_cloud(n, dim, seed + dim)).to(device) for dim in (3, 5))
+        x, y = (torch.from_numpy(t).float().to(device) for t in clouds.pair("blobs", n, seed))
 
         def solve():
             spaces = (gw.Space.from_points(side, "sqeuclidean") for side in (x, y))
@@ -48,7 +42,7 @@ def _ours(task, n, device, kernels, seed):
         return _warm(solve, lambda r: f"loss {r.loss:.5g}", device)
     if task == "distances":
         count = round((2 * n) ** 0.5)
-        items = [gw.Space.from_points(_cloud(50, 3, seed + k)) for k in range(count)]
+        items = [*map(gw.Space.from_points, np.random.default_rng(seed).random((count, 50, 3)))]
         return _warm(
             lambda: gw.pairwise_distances(items, device=device),
             lambda d: f"mean {d.mean():.4g}",
@@ -64,28 +58,19 @@ def _ours(task, n, device, kernels, seed):
 
 
 def _peer(name, n, device, seed):
-    x, y = (_cloud(n, dim, seed + dim) for dim in (3, 5))
-    if name == "POT":
-        import torch
-        from ot.gromov import lowrank_gromov_wasserstein_samples as solve
+    x, y = clouds.pair("blobs", n, seed)
+    if name == "OTT":
+        return timed(lowrank.ott(x, y, 50), lambda plan: _loss(x, y, plan))
+    import torch
+    from ot.gromov import lowrank_gromov_wasserstein_samples as solve
 
-        x, y = (torch.from_numpy(side).to(device) for side in (x, y))
-        options = {"rank": 50, "numItermax": 100, "rescale_cost": False, "log": True}
-        return timed(
-            lambda: float(solve(x, y, **options)[3]["value_quad"]), lambda v: f"loss {v:.5g}"
-        )
-    import jax
-    from ott.geometry.pointcloud import PointCloud
-    from ott.problems.quadratic.quadratic_problem import QuadraticProblem
-    from ott.solvers.quadratic.gromov_wasserstein_lr import LRGromovWasserstein
+    u, v = (torch.from_numpy(side).float().to(device) for side in (x, y))
+    options = {"rank": 50, "numItermax": lowrank.STEPS, "stopThr": -1, "rescale_cost": False}
+    return timed(lambda: solve(u, v, **options), lambda plan: _loss(x, y, [t.cpu() for t in plan]))
 
-    def solve(*clouds):
-        problem = QuadraticProblem(*(PointCloud(side).to_LRCGeometry() for side in clouds))
-        return LRGromovWasserstein(50, min_iterations=100, max_iterations=100)(problem).primal_cost
 
-    arrays = list(map(jax.numpy.asarray, (x, y)))
-    run = jax.jit(solve).lower(*arrays).compile()
-    return timed(lambda: float(run(*arrays)), lambda v: f"loss {v:.5g}")
+def _loss(x, y, plan):
+    return f"loss {lowrank.evaluate(x, y, *plan)[0]:.5g}"
 
 
 def _kernels(n):

@@ -37,7 +37,8 @@ def test_command(line, clone):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        assert (path := page.parent / (name or page.name)).exists()
+        path = page.parent / (name or page.name)
+        assert path.exists()
         titles = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8")) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles]
 

@@ -8,12 +8,12 @@ import heapq
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 from .memory import prefetch, zeros
 
-kernel = njit(cache=True, fastmath=True, error_model="numpy")
+kernel = njit(fastmath=True, error_model="numpy")
 inlined = njit(fastmath=True, error_model="numpy", inline="always")
 
 NEAR_TIE = 0.005  # odds of a trade that loses one edge, which a second trade may win back

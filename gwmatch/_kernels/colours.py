@@ -1,16 +1,16 @@
 """What tells nodes apart whatever their numbering: colour refinement, cycles and triangles."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 from .memory import prefetch
 
 SCAN = 256  # between two hubs, triangles are estimated from this many neighbours
 KEY_BITS = 34  # of a hash; the bits above hold the cell
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def refine(
     starts: NDArray, heads: NDArray, marks: NDArray, cells: NDArray, settled: int, luck: int
 ) -> bool:
@@ -73,7 +73,7 @@ def refine(
             first = last
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def ball_hashes(starts: NDArray, heads: NDArray, size: int) -> NDArray:
     """Hash how each node's neighbourhood grows up to about `size` nodes, which shows its cycles."""
     n = len(starts) - 1
@@ -91,7 +91,7 @@ def ball_hashes(starts: NDArray, heads: NDArray, size: int) -> NDArray:
     return hashes
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def triangles(starts: NDArray, heads: NDArray) -> NDArray:
     """For each node, the sum over its edges of the triangles on each, and of their squares."""
     n = len(starts) - 1

@@ -3,13 +3,13 @@
 import heapq
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 from .simplex import network_simplex
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _gather(ends: NDArray, mass: NDArray, slot: NDArray) -> tuple[NDArray, NDArray]:
     """The distinct points among `ends`, and their masses. `slot` is all -1, and is left so."""
     points, totals, count = np.zeros(len(ends), np.int64), np.zeros(len(ends)), 0
@@ -22,7 +22,7 @@ def _gather(ends: NDArray, mass: NDArray, slot: NDArray) -> tuple[NDArray, NDArr
     return points[:count], totals[:count]
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def resolve_blocks(
     rows: NDArray, cols: NDArray, mass: NDArray, x: NDArray, y: NDArray, size: int
 ) -> tuple[NDArray, NDArray, NDArray]:
@@ -50,7 +50,7 @@ def resolve_blocks(
     return new_rows[:count], new_cols[:count], new_mass[:count]
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def sparse_assignment(
     starts: NDArray, cols: NDArray, cost: NDArray, forfeit: float, column: NDArray, price: NDArray
 ) -> tuple[NDArray]:

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, objmode, void
+from numba import objmode, void
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from .compiler import njit
 
 
 @intrinsic
@@ -26,7 +28,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     return void(array, offset), emit
 
 
-@njit(cache=True)
+@njit()
 def zeros(n: int) -> NDArray:
     """From NumPy, which asks for huge pages: they make random access much faster."""
     with objmode(array="float32[::1]"):

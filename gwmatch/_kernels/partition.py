@@ -1,11 +1,12 @@
 """Recursive splits of point sets."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+@njit(nogil=True, fastmath=True, error_model="numpy")
 def _summarise(x: NDArray, low: int, high: int) -> tuple[float, int, float]:
     """Some points' scatter, widest axis and mean along it. x is by axis, with the weights last."""
     w, mass = x[-1, low:high], 0.0
@@ -24,13 +25,13 @@ def _summarise(x: NDArray, low: int, high: int) -> tuple[float, int, float]:
     return scatter, axis, middle
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _swap(values: NDArray, early: NDArray, late: NDArray, count: int) -> None:
     for s in range(count):
         values[early[s]], values[late[s]] = values[late[s]], values[early[s]]
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray, ...]:
     """Cut points into `count` cells, always halving the cell with the most scatter.
 
@@ -81,7 +82,7 @@ def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray,
     return cell, parent, index.astype(np.int64)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(nogil=True, fastmath=True)
 def cell_sums(cell: NDArray, count: int, w: NDArray, x: NDArray) -> tuple[NDArray]:
     sums = np.zeros((count, x.shape[1]))
     for i in range(len(x)):
@@ -91,7 +92,7 @@ def cell_sums(cell: NDArray, count: int, w: NDArray, x: NDArray) -> tuple[NDArra
     return (sums,)
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _partition(
     order: NDArray, key: NDArray, w: NDArray, low: int, high: int, pivot: float
 ) -> tuple[int, float]:
@@ -105,7 +106,7 @@ def _partition(
     return low, mass
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(nogil=True, fastmath=True)
 def _project(x: NDArray, order: NDArray, line: NDArray, key: NDArray, low: int, high: int) -> float:
     total = 0.0
     for slot in range(low, high):
@@ -117,7 +118,7 @@ def _project(x: NDArray, order: NDArray, line: NDArray, key: NDArray, low: int, 
     return total / (high - low)
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def joint_orders(
     x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray
 ) -> tuple[NDArray, NDArray]:
@@ -162,7 +163,7 @@ def joint_orders(
     return ox, oy
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(nogil=True, fastmath=True)
 def _cheapest_partner(x: NDArray, w: NDArray, i: int) -> tuple[float, int]:
     least, partner = 1e300, i
     for j in range(len(x)):
@@ -176,7 +177,7 @@ def _cheapest_partner(x: NDArray, w: NDArray, i: int) -> tuple[float, int]:
     return least, partner
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def merge_cells(x: NDArray, w: NDArray, count: int) -> tuple[NDArray]:
     """Ward's clustering of weighted points into `count` groups. It overwrites x and w."""
     n = len(x)

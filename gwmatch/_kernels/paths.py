@@ -1,13 +1,14 @@
 """Dijkstra's method on a graph in compressed rows. Unlike SciPy's, it lets other threads run."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from .compiler import njit
 
 Arcs = tuple[NDArray, NDArray, NDArray]  # where each node's arcs begin, their heads and lengths
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _flood(
     arcs: Arcs, source: int, distance: NDArray, keys: NDArray, nodes: NDArray, reached: NDArray
 ) -> int:
@@ -41,7 +42,7 @@ def _flood(
     return count
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def distances(arcs: Arcs, sources: NDArray, out: NDArray) -> None:
     """Fill each source's row of `out`, which starts as infinite."""
     room = len(arcs[1]) + 3
@@ -50,7 +51,7 @@ def distances(arcs: Arcs, sources: NDArray, out: NDArray) -> None:
         _flood(arcs, sources[k], out[k], keys, nodes, reached)
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def between(arcs: Arcs, sources: NDArray, targets: NDArray, limit: float) -> NDArray:
     """From each source to its target, or `limit` if that is less."""
     room, out = len(arcs[1]) + 3, np.empty(len(sources))
@@ -64,7 +65,7 @@ def between(arcs: Arcs, sources: NDArray, targets: NDArray, limit: float) -> NDA
     return out
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@njit(nogil=True, fastmath={"nnan", "nsz"})
 def sweep(arcs: Arcs, orders: NDArray, table: NDArray) -> None:
     """The same for many sources at once, as columns that start at 0 in the source's row.
 
@@ -89,7 +90,7 @@ def sweep(arcs: Arcs, orders: NDArray, table: NDArray) -> None:
                 changed[node] = clock = clock + 1
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def cover(arcs: Arcs, order: NDArray, radii: NDArray) -> tuple[NDArray, NDArray]:
     """Seeds that leave no node further off than the last radius, and each node's nearest seed.
 

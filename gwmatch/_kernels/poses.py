@@ -1,11 +1,12 @@
 """Closest-point alignment of many poses in three dimensions. A pose is a 3 x 4 matrix."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
+
 ALONG = 0.1  # the weight of a gap along the surface; across it, the weight is 1 more
-fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+fast = njit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @fast

@@ -1,10 +1,11 @@
 """Local rotations and local searches, for surfaces that move as rigidly as they can."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from .compiler import njit
+
+fast = njit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @fast

@@ -6,11 +6,12 @@ which rules out cycling (Cunningham 1976).
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
+
 PARENT, CHILD, AFTER, BEFORE, DEPTH = range(5)  # the columns of a tree
-exact = njit(cache=True, nogil=True, fastmath={"nnan", "nsz"}, error_model="numpy")
+exact = njit(nogil=True, fastmath={"nnan", "nsz"}, error_model="numpy")
 
 
 @njit(inline="always")

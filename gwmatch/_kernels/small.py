@@ -6,9 +6,9 @@ No sum here may be reordered or fused, so a pair's result depends on nothing but
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 from .simplex import entries, exact, pivot, reprice, staircase
 
 ORDERS = 5  # of each space's points: by eccentricity, and by distance from far-apart points
@@ -36,7 +36,7 @@ def _mix(x: int) -> int:
     return (x ^ (x >> u64(29))) * u64(0xBF58476D1CE4E5B9) + u64(1)
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def colours(codes: NDArray, colour: NDArray) -> NDArray:
     """A distinct colour for each point that does not depend on their order, up to symmetry.
 

@@ -6,15 +6,15 @@ Small dimensions are padded to multiples of 4 for register reuse.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from .compiler import njit
 from .reference import LOG_FLOOR
 
 TILE = 256
 LOG_NEAR = -17.0  # a smaller share is lost in float32 beside the largest
 f32 = np.float32
-fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+fast = njit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @fast

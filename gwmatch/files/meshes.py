@@ -53,7 +53,7 @@ def parse_off(text: str) -> tuple[NDArray, NDArray]:
 
 
 def parse_stl(data: bytes) -> tuple[NDArray, NDArray]:
-    """STL has no numbering, so corners at one place are a vertex, in the order of first appearance."""
+    """STL has no numbering: corners at one place are a vertex, in order of first appearance."""
     count = int.from_bytes(data[80:84], "little")
     if len(data) != 84 + 50 * count and re.match(rb"(?is)\W*solid.*?\n\s*facet", data[:4096]):
         found = re.findall(rb"(?im)^[ \t]*vertex\s+(\S+)\s+(\S+)\s+(\S+)", data)

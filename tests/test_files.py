@@ -15,6 +15,7 @@ from scipy import sparse
 import gwmatch as gw
 from gwmatch import datasets
 from gwmatch.cli import main
+from gwmatch.files.hints import read_anchors, read_features
 
 POINTS = [[0.5, 1.25], [2.0, -3.5], [4.0, 0.001], [7.5, 2.0]]
 CLEAN = "0.5,1.25\n2,-3.5\n4,1e-3\n7.5,2\n"
@@ -37,6 +38,8 @@ def read(tmp_path, name, text, **options):
         "# a comment\n" + CLEAN.replace(",", "   "),
         CLEAN.replace(",", ", ").replace("\n", ",\n"),
         "0,1\n" + CLEAN,
+        "u,v\n" + CLEAN,
+        ",id,x,y\n" + "".join(f"{k + 7},{k},{line}\n" for k, line in enumerate(CLEAN.split())),
         ",0,1\n" + "".join(f"{k},{line}\n" for k, line in enumerate(CLEAN.split())),
         "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),
     ],
@@ -62,12 +65,66 @@ def test_ids_stay_as_written(tmp_path):
         "My network\nleft;right\n5;7\n7;9\n",
         "from to weight\n5 7 1.0\n7 9 1.0\n",
         "Weight,Target,Source\n1,7,5\n1,9,7\n",
+        ",source,target\n0,5,7\n1,7,9\n",
+        ",left,right\n0,5,7\n1,7,9\n",
+        "Source,Target,Type,Id\n5,7,Undirected,0\n7,9,Undirected,1\n",
+        "5 7 {}\n7 9 {}\n",
+        "5 7 {'kind': 'a b'}\n7 9 {'weight': np.float64(1.0)}\n",
     ],
 )
 def test_edges_as_people_save_them(tmp_path, text):
     space = read(tmp_path, "a.edges", text)
     assert space.labels == [5, 7, 9]
     assert space.graph.strengths.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+
+
+def test_nodes_named_like_comments(tmp_path):
+    text = "# my tags\nsource,target\nann,#ml\n#ml,#ai\n#ai,bob\nbob,ann\n"
+    assert read(tmp_path, "a.csv", text).graph.strengths.nnz == 8
+
+
+@pytest.mark.parametrize("corner", ["name", ""])
+@pytest.mark.parametrize("names", [["a", "b", "c"], [4, 5, 6]])
+def test_a_matrix_with_names(tmp_path, corner, names):
+    text = "{0},{1},{2},{3}\n{1},0,1.5,2\n{2},1.5,0,3\n{3},2,3,0\n".format(corner, *names)
+    space = read(tmp_path, "a.csv", text, kind="distances")
+    assert space.labels == names and space.cost.dense()[1, 2] == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Known pairs\n,source,target\n0,2,1\n1,3,0\n",
+        "sep=;\nTarget;Source\n1;2\n0;3\n",
+        "2 1\n3 0\n",
+    ],
+)
+def test_anchor_tables(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_anchors(tmp_path / "a.csv", *[gw.Space.from_points(POINTS)] * 2) == {2: 1, 3: 0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Marks\nf,kind,id\n0.5,a,3\n9,b,0\n8,a,1\n7,a,2\n",
+        ",id,f,kind\n0,3,0.5,a\n1,0,9,b\n2,1,8,a\n3,2,7,a\n",
+        "3;0,5;a\n0;9;b\n1;8;a\n2;7;a\n",
+        "9,b\n8,a\n7,a\n0.5,a\n",
+    ],
+)
+def test_feature_tables(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text)
+    space = gw.Space.from_points(POINTS)
+    assert read_features(path, space) == [
+        [9, "b"],
+        [8, "a"],
+        [7, "a"],
+        [0.5, "a"],
+    ]
+    path.write_text(text + text.splitlines()[-1])
+    with pytest.raises(ValueError, match=r"a later one|5 rows"):
+        read_features(path, space)
 
 
 def test_a_comment_can_name_the_columns(tmp_path):
@@ -119,6 +176,9 @@ def test_meshes(tmp_path, suffix):
         ("a.csv", "id,x,y,z\na,1.5\nb,2,3,4\nc,5,6,7\n", "line 2 has 2 values"),
         ("a.edges", "from,to,weight\na,b,\nb,c,1\nc,d,2\n", "line 2 has 2 values"),
         ("a.edges", '"a\nb",c\nc,d\n', "line 1 has a quote"),
+        ("a.csv", "id,x,y\na,NA,NA\nb,2.5,3\nc,5,6\n", "line 2 has 'NA'"),
+        ("a.csv", "id,x,y\na,,\nb,2.5,3\nc,5,6\n", "line 2 has 1 values"),
+        ("a.csv", "from,to,weight\nx,y,n/a\nb,c,1\nc,d,2\n", "line 2 has 'n/a'"),
         ("a.edges", "a b -1\n", "negative"),
         ("a.obj", "v 1 2\n", "line 1"),
         ("a.obj", "v 0 0 0\nf 1 2 3\n", "outside"),

@@ -254,3 +254,9 @@ def test_any_two_small_graphs_get_a_valid_repeatable_map():
 def test_bad_hints_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         gw.match(nx.path_graph(4), nx.path_graph(4), **options)
+
+
+def test_directions_on_one_side_only_are_ignored():
+    graph = nx.Graph(nx.les_miserables_graph().edges)
+    m = gw.match(graph, shuffled(nx.DiGraph(list(graph.edges))))
+    assert m.conserved_edges == graph.number_of_edges()

@@ -356,3 +356,54 @@ ONES = np.ones((3, 4))
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("big", [1e6, 1e9, 1e15])
+def test_huge_costs_only_forbid(big):
+    C, luck = np.random.default_rng(0).random((2, 40, 40))
+    mild, huge = (np.where(luck < 0.3, x, C) for x in (50, big))
+    expected = gw.ot.sinkhorn(mild, epsilon=0.01).value
+    assert gw.ot.sinkhorn(huge, epsilon=0.01).value == approx(expected, rel=1e-3)
+    assert gw.ot.sinkhorn(huge).value < C.mean()
+    for epsilon in (None, "auto"):
+        costs = gw.ot.equitable([huge, huge], epsilon=epsilon).costs
+        np.testing.assert_allclose(costs, ot.emd2([], [], mild) / 2, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda x, y, a: gw.ot.sinkhorn(Cost.from_points(x, y), a).value,
+        lambda x, y, a: (
+            gw.ot.sinkhorn(Cost.from_points(x, y, "euclidean"), a, unbalanced=1).objective
+        ),
+        lambda x, y, a: gw.ot.sinkhorn_divergence(x, y, a, epsilon=0.1),
+        lambda x, y, a: gw.ot.positive_sinkhorn(x, y, a, epsilon=5).value,
+        lambda x, y, a: gw.ot.low_rank(Cost.from_points(x, y), a, rank=2).value,
+    ],
+)
+@pytest.mark.parametrize("offset", [100, 1e5])
+def test_padding_may_lie_anywhere(solve, offset):
+    x, y, a, _ = clouds()
+    x, y = x + offset, y + offset
+    assert solve(np.r_[x, np.zeros((9, 2))], y, np.r_[a, [0] * 9]) == approx(
+        solve(x, y, a), rel=0.01
+    )
+
+
+@pytest.mark.parametrize("far", [1e2, 1e3, 1e5])
+@pytest.mark.parametrize("form", [squares, Cost.from_points])
+def test_low_rank_with_a_shared_outlier(far, form):
+    x, y, *_ = clouds(49, 49)
+    plain = gw.ot.low_rank(form(x, y), rank=9).value
+    found = gw.ot.low_rank(form(*(np.r_[t, [[far, 0]]] for t in (x, y))), rank=10).value
+    assert found == approx(plain * 49 / 50, rel=0.05)
+
+
+def test_soft_quantiles_ignore_an_outlier():
+    np.testing.assert_allclose(gw.ot.soft_quantile(np.r_[:100, 1e5], [0.1, 0.9]), [10, 90], atol=2)
+
+
+def test_a_batch_of_unlike_costs_needs_an_epsilon():
+    with pytest.raises(ValueError, match="give epsilon"):
+        gw.ot.sinkhorn([np.eye(3), 1000 * np.eye(3)])

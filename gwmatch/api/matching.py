@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -73,6 +74,8 @@ def match(
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     x, y = as_spaces(source, target, edges, metric, obsm)
+    if x.graph and y.graph and x.graph.directed != y.graph.directed:
+        x, y = map(_undirected, (x, y))
     terms = read_terms(x, y, features, alpha, anchors, mass, relax, unbalanced)
     if terms.unbalanced:  # they would be shed anyway, but only after deciding the scale
         x, y = without_strays((x, y), terms.anchors)
@@ -108,6 +111,13 @@ def match(
         else:
             outcome = clouds.align(job, solver, init, refine)
         return _matching(job, outcome, one_to_one)
+
+
+def _undirected(space: Space) -> Space:
+    """Directions that only one side has say nothing of partners, and would mislead."""
+    assert space.graph is not None
+    graph = replace(space.graph, edges=space.graph.edges._replace(directed=False))
+    return replace(space, graph=graph, metric=graph.metric()) if space.graph.directed else space
 
 
 def _evenly_weighted(space: Space) -> bool:

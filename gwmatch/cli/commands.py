@@ -18,7 +18,7 @@ import gwmatch as gw
 
 from ..api.inputs import EdgeOptions, as_space, measured
 from ..files.collections import is_collection
-from ..files.reading import read_anchors, read_features
+from ..files.hints import read_anchors, read_features
 from ..files.writing import check_output, write_matrix
 from ..space import Space
 from .progress import stages

@@ -119,7 +119,7 @@ def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> C
         return _archive(decoding.arrays(data, key), kind, key, directed)
     if ending == ".npy":
         return _array(decoding.array(io.BytesIO(data), len(data)), kind, directed)
-    table = tables.parse(decoding.text(data))
+    table = tables.parse(tables.without_dicts(decoding.text(data)))
     if (kind or TABLES.get(ending) or tables.guess_kind(table)) == "edges":
         return Content("edges", tables.to_edges(table, directed))
     values, labels = tables.to_array(table)
@@ -137,7 +137,9 @@ def settled(values: Any, kind: str | None) -> str:
 
 def _array(values: Any, kind: str | None, directed: bool) -> Content:
     if values.ndim == 3:
-        raise ValueError("it is a stack of arrays; use gwmatch distance, or gw.read_collection")
+        raise ValueError(
+            "it is a stack of arrays; give it alone to gwmatch distance or gw.read_collection"
+        )
     if kind != "edges":
         return Content(settled(values, kind), values)
     if values.ndim == 2 and values.shape[0] == values.shape[1] > 3:
@@ -172,20 +174,3 @@ def _anndata(data: bytes) -> Any:
         raise ValueError("h5ad files need the package anndata") from None
     with decoding.parsed_as("h5ad"):
         return read_h5ad(io.BytesIO(data))
-
-
-def read_features(path: str | PathLike, space: Space) -> Any:
-    """A row for each point: by id where the table has ids, and otherwise in the input's order."""
-    with decoding.naming(path := Path(path)):
-        data = decoding.content(path)
-        if decoding.ending(path) == ".npy":
-            return decoding.array(io.BytesIO(data), len(data))
-        return tables.to_features(decoding.text(data), space.labels)
-
-
-def read_anchors(path: str | PathLike, source: Space, target: Space) -> dict:
-    """Pairs of labels, as `match` writes them. A row without a target is skipped."""
-    with decoding.naming(path := Path(path)):
-        return tables.to_anchors(
-            decoding.text(decoding.content(path)), source.labels, target.labels
-        )

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..adapters.graph import Edges
-from .writing import spreadsheet_text
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
 WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # only spellings that survive a trip through int
@@ -20,6 +19,9 @@ ENDS = re.compile(r"(source|target|from|to|src|dst|head|tail|node|gene|protein|i
                   r"[ _]?(id)?[ _]?[12ab]?|[uvij]", re.I)  # fmt: skip
 TAILS, HEADS = re.compile("source|from|src", re.I), re.compile("target|to|dst", re.I)
 IDS = re.compile(r"|id|index|name|label|unnamed: 0|.*[ _]id", re.I)
+MISSING = re.compile(r"|na|n/a|#n/a|null|none|\?|-", re.I)
+UNNAMED = "", "unnamed: 0"  # the column in which pandas saves its index
+COMMENTS = "#", "%", "//"
 TITLE_LINES = 10
 
 
@@ -65,31 +67,47 @@ def _separator(sample: list[str]) -> str:
     return "," if commas and numbers[0] >= numbers[1] else " "
 
 
-def _cells(text: str) -> tuple[list[list[str]], list[int]]:
+def cells_of(text: str) -> tuple[list[list[str]], list[int]]:
     """The rows that are neither blank nor comments, and their lines."""
-    numbered = [
-        (number, line)
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip().strip(' \t,;|"') and not line.lstrip().startswith(("#", "%", "//"))
-    ]
+    every = [pair for pair in enumerate(text.split("\n"), 1) if pair[1].strip().strip(' \t,;|"')]
+    numbered = [pair for pair in every if not pair[1].lstrip().startswith(COMMENTS)]
     if not numbered:
         raise ValueError("it is empty")
-    numbers, lines = (list(column) for column in zip(*numbered))
     for number, line in numbered:
         if line.count('"') % 2:
             raise ValueError(f"line {number} has a quote that is not closed")
     try:
-        rows = _split(lines, _separator(lines[:25] + lines[-25:]))
-    except csv.Error as error:
-        raise ValueError(str(error)) from None
+        separator = _separator([line for _, line in numbered[:25] + numbered[-25:]])
+        rows = _split([line for _, line in numbered], separator)
+        tags = {row[1] for row in rows if len(row) > 1 and row[1].startswith(COMMENTS)}
+        if tags:  # such names are data, so lines of the same shape that begin with one are too
+            whole = _split([line for _, line in every], separator)
+            kept = [
+                (pair, row)
+                for pair, row in zip(every, whole)
+                if not row[0].startswith(COMMENTS)
+                or (len(row) == len(rows[-1]) and re.match(r"\W+?[^\s#%/]", row[0]))
+            ]
+            numbered, rows = (list(column) for column in zip(*kept))
+    except (csv.Error, IndexError) as error:
+        raise ValueError(f"it is not a table ({error})") from None
     if not any(rows):
         raise ValueError("it is empty")
-    return [row for row in rows if row], [number for number, row in zip(numbers, rows) if row]
+    return [row for row in rows if row], [pair[0] for pair, row in zip(numbered, rows) if row]
+
+
+def without_dicts(text: str) -> str:
+    """networkx ends each edge with a dict of its attributes. Only the weight is kept."""
+    weight = re.compile(r"'weight': (?:np\.\w+\()?([^,})]+)")
+    if not re.search(r"\{('.*)?\}\s*$", text[-1000:]):
+        return text
+    default = "1" if weight.search(text) else ""
+    return re.sub(r"(?m)\{.*\}$", lambda x: [*weight.findall(x[0]), default][0], text)
 
 
 def parse(text: str) -> Table:
     """Rows of one width, without blank lines, comments, titles and the header."""
-    rows, numbers = _cells(text)
+    rows, numbers = cells_of(text)
     widths = Counter(len(row) for row in rows[::-1])
     width = widths.most_common(1)[0][0]
     body = [row for row in rows[-50:] if len(row) == width]
@@ -97,6 +115,14 @@ def parse(text: str) -> Table:
     numeric_columns = [k for k, share in enumerate(numeric) if share >= 0.5]
 
     def is_data(row: list[str]) -> bool:
+        if (
+            len(row) > 2
+            and IDS.fullmatch(row[0])
+            and row[1:] == [other[0] for other in rows[-width + 1 :]]
+        ):
+            return False  # the names of a square matrix
+        if len(row) == width > 1 and all(map(MISSING.fullmatch, row[1:])) and numeric_columns:
+            return True
         words = [cell for cell in row[:2] if cell and not is_number(cell)]
         if len(row) > 1 and any(
             word in other[:2] for word in words for other in rows if other != row
@@ -112,9 +138,14 @@ def parse(text: str) -> Table:
     first = next((k for k, row in enumerate(rows[:TITLE_LINES]) if is_data(row)), None)
     if first is None:
         raise ValueError("it has no rows of data")
+    for k, row in enumerate(rows[:first]):
+        if len(row) == width > 1 and all(map(ENDS.fullmatch, row[:2])):
+            first = k + 1  # whatever follows this header is data
     # What lies between a header and the first whole row is a broken row, not a title.
     for k, row in enumerate(rows[: max(first - 1, 0)]):
-        if len(row) == width > len(rows[first - 1]) and any(map(is_number, rows[first - 1])):
+        if len(row) == width > len(above := rows[first - 1]) and (
+            any(map(is_number, above)) or (len(above) == 1 and IDS.fullmatch(row[0]))
+        ):
             first = k + 1
     header = rows[first - 1] if first and len(rows[first - 1]) in (width - 1, width) else None
     header = header and [""] * (width - len(header)) + header  # R names no id column
@@ -126,7 +157,27 @@ def parse(text: str) -> Table:
         for k, row in enumerate(table.rows):
             if len(row) != width:
                 raise table.fail(k, f"has {len(row)} values where most lines have {width}")
+    if header and header[0].lower() in UNNAMED and len(header) > 2:
+        ids = (
+            IDS.fullmatch(x) and len({row[k] for row in table.rows}) == len(table.rows)
+            for k, x in enumerate(header)
+            if k
+        )
+        if any(ids) or (
+            all(map(ENDS.fullmatch, header[1:3])) and not _measured(table.rows, slice(1, 3))
+        ):
+            return _without_first(table)
     return table
+
+
+def _without_first(table: Table) -> Table:
+    return Table([row[1:] for row in table.rows], table.lines, table.header and table.header[1:])
+
+
+def _measured(rows: list[list[str]], columns: slice) -> bool:
+    """Whether those columns hold numbers with fractions, which name no nodes."""
+    cells = [cell for row in rows[:1000] for cell in row[columns]]
+    return all(map(is_number, cells)) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
 
 
 def numbers(table: Table, columns: slice) -> NDArray:
@@ -187,7 +238,9 @@ def to_array(table: Table) -> tuple[NDArray, Sequence[Hashable] | None]:
         if first[-1].lower() in ("total", "sum", "mean", "average"):
             raise table.fail(-1, f"is a {first[-1]!r} row, not a point; remove it")
         if repeated := [label for label, count in Counter(first).items() if count > 1]:
-            raise ValueError(f"the id {repeated[0]!r} is on several lines")
+            raise ValueError(
+                f"the id {repeated[0]!r} is on several lines; remove that column if it holds no ids"
+            )
         return numbers(table, slice(1, None)), as_labels(first)
     if width > 1 and counts and header is None:
         raise ValueError("its first column could be ids or a coordinate; add a header (id, x, y)")
@@ -200,17 +253,25 @@ def _count(n: int) -> list[str]:
 
 def to_edges(table: Table, directed: bool) -> Edges:
     """Nodes are numbered in order of appearance; a third column holds weights."""
+    if table.header and table.header[0].lower() in UNNAMED and len(table.header) > 2:
+        table = _without_first(table)
     table = _to_front(table, TAILS, HEADS)
-    width = len(table.rows[0])
-    names = [cell.lower() for cell in table.header or []]
-    if width < 2 or (width > 3 and "weight" not in names):
+    width, names = len(table.rows[0]), [cell.lower() for cell in table.header or []]
+    # Under a header, columns of ids or of words hold no weights.
+    spare = [
+        k
+        for k in range(2, width)
+        if not names
+        or (not IDS.fullmatch(names[k]) and any(is_number(row[k]) for row in table.rows))
+    ]
+    spare = [names.index("weight")] if "weight" in names else spare
+    if width < 2 or len(spare) > 1:
         raise ValueError(f"an edge list has 2 or 3 columns, or one named weight, not {width}")
     index: dict[str, int] = {}
     ends = np.array([index.setdefault(cell, len(index)) for row in table.rows for cell in row[:2]])
     if "" in index:
         raise table.fail(int((ends == index[""]).argmax()) // 2, "lacks a node")
-    column = names.index("weight") if "weight" in names else 2
-    values = numbers(table, slice(column, column + 1))[:, 0] if width > 2 else None
+    values = numbers(table, slice(spare[0], spare[0] + 1))[:, 0] if spare else None
     return Edges(as_labels(list(index)), ends[::2], ends[1::2], values, directed)
 
 
@@ -220,65 +281,14 @@ def guess_kind(table: Table) -> str:
     rows, header = table.rows[:1000], table.header
     if len(rows[0]) < 2:
         return "points"
+    if _measured(rows, slice(2)):
+        return "points"
     if header and ENDS.fullmatch(header[0]) and ENDS.fullmatch(header[1]):
-        return "edges"
+        series = len(header) > 2 and header[2].rstrip("3") == header[0].rstrip("1")
+        return "points" if series and is_number(rows[0][0]) else "edges"
     if sum(is_number(row[1]) for row in rows) < len(rows) / 2:
         return "edges"
     whole = all(cell.isdigit() for row in rows for cell in row[:2])
     if whole and len(rows[0]) <= 3 and not (header and header[0].lower() in ("x", "id", "")):
         raise ValueError("it could be edges or points; say which with --as (kind= in gw.read)")
     return "points"
-
-
-def _by_text(labels: Sequence[Hashable]) -> dict[str, Hashable]:
-    """Also as a result's CSV spells them."""
-    return {str(spell(x)): x for spell in (spreadsheet_text, str) for x in labels}
-
-
-def to_features(text: str, labels: Sequence[Hashable]) -> list[list]:
-    """Numbers and words. A first column that names every point holds ids."""
-    (rows, lines), known = _cells(text), _by_text(labels)
-    named = {known[row[0]]: k for k, row in enumerate(rows) if row[0] in known}
-    if len(rows[-1]) > 1 and len(named) == len(labels):
-        order, columns = [named[label] for label in labels], slice(1, None)
-    else:
-        order, columns = [*range(max(len(rows) - len(labels), 0), len(rows))], slice(None)
-        above = rows[: order[0]]
-        if len(order) < len(labels) or len(above) > 1 or (above and all(map(is_number, above[0]))):
-            raise ValueError(
-                f"it has {len(rows)} rows for {len(labels)} points, and no id for each"
-            )
-        if (above and IDS.fullmatch(above[0][0]) and len(above[0]) > 1) or (
-            len(labels) > len(named) > 0.9 * len(labels) and len(rows[-1]) > 1
-        ):
-            missing = next(label for label in labels if label not in named)
-            raise ValueError(f"its ids lack {missing!r}")
-    table = Table([rows[k][columns] for k in order], [lines[k] for k in order], None)
-    for k, row in enumerate(table.rows):
-        if len(row) != len(table.rows[0]):
-            raise table.fail(k, f"has {len(row)} values where others have {len(table.rows[0])}")
-    found = [
-        numbers(table, slice(k, k + 1))[:, 0].tolist()
-        if 2 * sum(map(is_number, column)) > len(column)
-        else column
-        for k, column in enumerate(zip(*table.rows))
-    ]
-    return list(map(list, zip(*found)))
-
-
-def to_anchors(text: str, source: Sequence[Hashable], target: Sequence[Hashable]) -> dict:
-    anchors: dict[Hashable, Hashable] = {}
-    (rows, lines), tails, heads = _cells(text), _by_text(source), _by_text(target)
-    if [cell.lower() for cell in rows[0][:2]] == ["target", "source"]:
-        rows = [row[1::-1] for row in rows]
-    for k, (tail, head, *_) in enumerate([*row, ""] for row in rows):
-        if not head or (not k and tail not in tails and head not in heads and not is_number(tail)):
-            continue
-        for cell, known, side in ((tail, tails, "source"), (head, heads, "target")):
-            if cell not in known:
-                raise ValueError(f"line {lines[k]} names {cell!r}, which is not in the {side}")
-        if anchors.setdefault(tails[tail], heads[head]) != heads[head]:
-            raise ValueError(f"line {lines[k]} gives {tail!r} a second partner")
-    if not anchors:
-        raise ValueError("it has no pairs")
-    return anchors

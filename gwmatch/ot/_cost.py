@@ -58,7 +58,8 @@ class Cost:
 
 
 def as_clouds(x: Any, y: Any, names: tuple[str, str] = ("x", "y")) -> tuple[Tensor, Tensor]:
-    one, other = (as_tensor(t, name, 2, batch=True) for t, name in zip((x, y), names))
+    sides = (as_tensor(t, name, 1, batch=True) for t, name in zip((x, y), names))
+    one, other = (t[:, None] if t.ndim == 1 else t for t in sides)
     if one.shape[-1] != other.shape[-1]:
         raise ValueError(
             f"{names[0]} has {one.shape[-1]} columns and {names[1]} has {other.shape[-1]}; "
@@ -108,21 +109,20 @@ def _between(x: Tensor, y: Tensor, metric: str | Callable) -> Matrix:
         x, y = (t / t.norm(dim=-1, keepdim=True) for t in (x, y))
         return Factored(_after(-x, 1.0), _after(y, 1.0))
     if metric in ("sqeuclidean", "euclidean"):
-        centre = (x.detach().mean(-2, keepdim=True) + y.detach().mean(-2, keepdim=True)) / 2
+        centre = (_middle(x) + _middle(y)) / 2
         x, y = x - centre, y - centre
         xx, yy = x.square().sum(-1, keepdim=True), y.square().sum(-1, keepdim=True)
         x, y = _after(torch.cat([x, xx], -1), 1.0), torch.cat([_after(-2 * y, 1.0), yy], -1)
         if metric == "sqeuclidean":
             return Factored(x, y)
-        dust = 8 * torch.finfo(x.dtype).eps * float(xx.detach().max() + yy.detach().max())
+        dust = 16 * torch.finfo(x.dtype).eps * xx.detach()  # what is left between equal points
 
     def entries(rows: Index, cols: Index) -> Tensor:
         some, others = x[..., rows, :], y[..., cols, :]
         if metric == "euclidean":
             squares = some @ others.mT
-            if not squares.requires_grad:
-                return torch.threshold_(squares, dust, 0).sqrt_()
-            return root(torch.threshold(squares, dust, 0))
+            squares = squares.masked_fill(squares <= dust[..., rows, :], 0)
+            return root(squares) if squares.requires_grad else squares.sqrt_()
         if not callable(metric):
             return torch.cdist(some, others, p=1)
         found = torch.as_tensor(metric(some, others)).to(x)
@@ -132,6 +132,10 @@ def _between(x: Tensor, y: Tensor, metric: str | Callable) -> Matrix:
 
     cost = Streamed(entries, (x.shape[-2], y.shape[-2]), x.detach())
     return cost if x.ndim == y.ndim == 2 else stored(cost, "a batch")
+
+
+def _middle(x: Tensor) -> Tensor:
+    return x.detach()[..., :: x.shape[-2] // 100 + 1, :].median(-2, keepdim=True).values
 
 
 def _after(x: Tensor, constant: float) -> Tensor:
@@ -162,14 +166,33 @@ def sample(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def spreads(cost: Matrix) -> tuple[float, float]:
-    """The standard deviation and the range of the entries in some rows. Neither is 0."""
-    rows = slice(None, None, cost.shape[0] // SAMPLED_ROWS + 1)
-    if isinstance(cost, Dense | Sparse):
-        some = cost.values[..., rows, :] if isinstance(cost, Dense) else cost.values
+def spreads(cost: Matrix, a: Tensor, b: Tensor) -> tuple[Tensor, float]:
+    """Between some points that have weight: each item's typical spread of costs, and the range.
+
+    The spread is the standard deviation, unless a few huge costs make up most of that.
+    """
+    n, m = cost.shape
+    if isinstance(cost, Sparse):
+        some, real = cost.values, (cost.by_row(a) > 0) & (cost.by_col(b) > 0)
     else:
-        some = Streamed.of(cost).entries(rows, slice(None, None, cost.shape[1] // 4096 + 1))
-    low, high = map(float, some.aminmax())
-    if not (size := high - low) > 1e-12 * abs(high):
-        return abs(high) or 1.0, abs(high) or 1.0
-    return size * float(((some - low) / size).std(correction=0)), size
+        rows, cols = (
+            sample((w > 0).reshape(-1, k).sum(0), count)[0]
+            for w, k, count in ((a, n, SAMPLED_ROWS), (b, m, 4 * SAMPLED_ROWS))
+        )
+        real = ((a[..., rows, None] > 0) & (b[..., None, cols] > 0)).flatten(-2)
+        if isinstance(cost, Dense):
+            some = cost.values[..., rows[:, None], cols].flatten(-2)
+        else:
+            some = Streamed.of(cost).entries(rows, cols).flatten()
+    some, real = torch.broadcast_tensors(some.to(a), real)
+    count = real.sum(-1, keepdim=True).clamp(min=1)
+    ranked = some.where(real, torch.inf).sort().values.nan_to_num_(posinf=0)
+    low, tenth, high = (ranked.gather(-1, k) for k in (0 * count, count // 10, count - 1))
+    flat = high - low <= 1e-12 * high.abs()
+    size = torch.where(flat, torch.where(high == 0, 1, high.abs()), high - low)
+    shares = ((some - low) / size).where(real, 0)
+    mean, square = (x.sum(-1, keepdim=True) / count for x in (shares, shares.square()))
+    spread = torch.where(flat, size, size * (square - mean**2).clamp(min=0).sqrt())
+    dust = 1e-14 * size.clamp(max=ranked.gather(-1, count // 2).abs())  # of equal points
+    near = torch.where(tenth - low > 1e-12 * tenth.abs() + dust, 100 * (tenth - low), spread)
+    return torch.minimum(spread, near)[..., 0], float(size.max())

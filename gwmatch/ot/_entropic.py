@@ -7,16 +7,17 @@ from math import inf
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
 from .._iterate import Status
 from .._kernels.guard import guarded
-from .._kernels.threads import one_thread
+from .._kernels.threads import WORTHWHILE, one_thread
 from ..autodiff import change, first_order, response
 from ..marginals import BALANCED, Rule
-from ..matrices import Dense, Factored, Matrix
+from ..matrices import Dense, Factored, Matrix, Sparse
 from ..solvers.base import require_positive
 from ..transport.exact import make_feasible
 from ..transport.gibbs import AnyCost, gibbs
@@ -40,14 +41,19 @@ class Settings(NamedTuple):
 
     @staticmethod
     def of(
-        spread: tuple[float, float],
+        spread: tuple[Tensor, float],
         epsilon: float | None,
         unbalanced: Any,
         tol: float,
         max_iter: int,
         gradient: str,
     ) -> Settings:
-        epsilon = DEFAULT_EPSILON * spread[0] if epsilon is None else epsilon
+        least, most = map(float, spread[0].aminmax())
+        if epsilon is None and most > 10 * least:
+            raise ValueError(
+                "a batch shares one epsilon, but its costs differ in scale; give epsilon"
+            )
+        epsilon = DEFAULT_EPSILON * float(spread[0].mean()) if epsilon is None else epsilon
         paired = isinstance(unbalanced, tuple | list) and len(unbalanced) == 2
         x, y = unbalanced if paired else [inf if unbalanced is None else unbalanced] * 2
         for name, value in (
@@ -60,7 +66,7 @@ class Settings(NamedTuple):
         if gradient not in ("implicit", "unroll"):
             raise ValueError(f"gradient must be 'implicit' or 'unroll', not {gradient!r}")
         # Colder than this, the cost's own last digits are the only difference.
-        epsilon = max(float(epsilon), 1e-12 * spread[1])
+        epsilon = max(float(epsilon), 1e-12 * least)
         return Settings(epsilon, spread[1], (x, y), tol, max_iter, gradient == "unroll")
 
     @property
@@ -103,8 +109,8 @@ def sinkhorn(
     """
     call = Call([cost := as_cost(C), a, b], seed, device, dtype)
     matrix = held(call, cost)
-    settings = Settings.of(spreads(matrix), epsilon, unbalanced, tol, max_iter, gradient)
-    weights = call.weights(a, b, matrix.shape, True, not settings.balanced)
+    weights = _weights(call, matrix, a, b, unbalanced)
+    settings = Settings.of(spreads(matrix, *weights), epsilon, unbalanced, tol, max_iter, gradient)
     solved = solve(call, matrix, weights, settings)
     return solved.report(call, solved.plan.inner(matrix))
 
@@ -131,11 +137,20 @@ def sinkhorn_divergence(
     costs = [held(call, Cost.from_points(*pair, metric)) for pair in ((x, y), (x, x), (y, y))]
     if unbalanced is not None:
         require_positive("unbalanced", unbalanced)
-    settings = Settings.of(spreads(costs[0]), epsilon, unbalanced, tol, max_iter, gradient)
-    a, b = call.weights(a, b, costs[0].shape, True, not settings.balanced)
+    a, b = _weights(call, costs[0], a, b, unbalanced)
+    settings = Settings.of(spreads(costs[0], a, b), epsilon, unbalanced, tol, max_iter, gradient)
     pairs = zip(costs, ([a, b], [a, a], [b, b]))
     xy, xx, yy = (finished(solve(call, *pair, settings)).objective for pair in pairs)
     return call.export(xy - (xx + yy) / 2 + settings.epsilon / 2 * (a.sum(-1) - b.sum(-1)) ** 2)
+
+
+def _weights(call: Call, cost: Matrix, a: Any, b: Any, unbalanced: Any) -> list[Tensor]:
+    exact = unbalanced is None or bool(np.all(np.asarray(unbalanced, object) == inf))
+    a, b = call.weights(a, b, cost.shape, batch=True, masses=not exact)
+    own = cost.values.shape[:-2] if isinstance(cost, Dense) else torch.Size()
+    if batch_shape(C=own, a=a.shape[:-1], b=b.shape[:-1]) and isinstance(cost, Sparse):
+        raise ValueError("a batch needs every entry of the cost, but it is sparse")
+    return [a, b]
 
 
 def finished(solved: Solved) -> Solved:
@@ -178,7 +193,14 @@ def solve(call: Call, cost: AnyCost, weights: list[Tensor], settings: Settings) 
         objective, plan, potentials = _implicit(cost, plan, weights, potentials, settings)
     elif not (converged or varying) and settings.balanced and isinstance(plan, Dense):
         plan = make_feasible(plan, weights[0].to(dtype), weights[1].to(dtype))
+    if isinstance(cost, Dense | Sparse) and cost.values.max() > 1e5 * epsilon:
+        # The floor of the kernel would put dust on costs so huge that it counts.
+        assert isinstance(plan, Dense | Sparse)
+        surplus = cost.values - cost.by_row(potentials[0]) - cost.by_col(potentials[1])
+        plan = plan.like(plan.values.masked_fill((surplus > 1e3 * epsilon) & converged, 0))
     if any((w > x).any() for w, x in zip(weights, given)):
+        lent = [(w - x).detach() for w, x in zip(weights, given)]
+        objective = objective - _worth(lent, [h.detach() for h in potentials], settings)
         plan = plan.scaled(*((x / w).to(dtype) for w, x in zip(weights, given)))
     if settings.balanced:
         f, g = potentials
@@ -197,7 +219,7 @@ def _run(cost: AnyCost, weights: list[Tensor], settings: Settings, dtype: torch.
         found = scale(cost, a, b, epsilon, g + epsilon * b.log(), sweeps, tol, rules)
     else:
         fused = isinstance(cost, Dense) and a.ndim == 1 and dtype == torch.float32
-        with one_thread(fused and settings.balanced):
+        with one_thread((fused and settings.balanced) or a.numel() * b.shape[-1] <= WORTHWHILE):
             if settings.balanced and a.ndim == 1 and len(a) >= 4 * SKETCH:
                 g = _first_potential(cost, a, b, g, settings)
             found = annealed(cost, a, b, epsilon, size, g, sweeps, tol, rules)
@@ -241,10 +263,14 @@ def _potentials(
 def _dual(
     weights: list[Tensor], potentials: list[Tensor], mass: Tensor, settings: Settings
 ) -> Tensor:
-    total = settings.epsilon * (weights[0].sum(-1) * weights[1].sum(-1) - mass)
-    for w, h, price in zip(weights, potentials, settings.prices):
-        total = total + vecdot(w, h if price == inf else -price * (-h / price).expm1())
-    return total
+    masses = weights[0].sum(-1) * weights[1].sum(-1)
+    return settings.epsilon * (masses - mass) + _worth(weights, potentials, settings)
+
+
+def _worth(weights: list[Tensor], potentials: list[Tensor], settings: Settings) -> Tensor:
+    sides = zip(weights, potentials, settings.prices)
+    x, y = (vecdot(w, h if rho == inf else -rho * (-h / rho).expm1()) for w, h, rho in sides)
+    return x + y
 
 
 def _implicit(

@@ -23,9 +23,10 @@ from ..transport import mixtures
 from ..transport.exact import marginal_error
 from ..transport.sinkhorn import COOLING, annealed
 from ._call import Call, Transport
-from ._cost import Cost, as_cost, stored
+from ._cost import Cost, as_cost, spreads, stored
 
 LP_LIMIT = 10**7  # unknowns; the solver takes about a kilobyte for each
+ZOOM = 100.0  # keeps small costs clear of the solver's absolute tolerances
 AUTO = 0.005  # epsilon="auto" cools to this share of the value
 
 
@@ -84,13 +85,19 @@ def equitable(
     tables = [stored(call.matrix(cost), "equitable").values.to(call.wide) for cost in given]
     table = sign * torch.stack(tables)
     with torch.no_grad():
-        unit = float(table.abs().max()) or 1.0
-        if epsilon is None:
-            found = _linear_program(table / unit, a, b)
-        else:
-            cold = None if isinstance(epsilon, str) else epsilon / unit
-            found = _entropic(table / unit, a, b, cold, tol, max_iter, call.working(tol < 1e-5))
-        plans, f, g = found.plans.to(table), unit * found.f, unit * found.g
+        largest = float(table.abs().max()) or 1.0
+        typical = float(spreads(Dense(table), a, b)[0].max() + table.amin(2).abs().median())
+        # Costs that only forbid pairs are cut, or they would leave the others no digits.
+        for unit in (min(1e3 * typical, largest), largest):
+            scaled, barred = (table / unit).clamp_(max=1), table > unit
+            if epsilon is None:
+                found = _linear_program(scaled, a, b)
+            else:
+                cold = None if isinstance(epsilon, str) else epsilon / unit
+                found = _entropic(scaled, a, b, cold, tol, max_iter, call.working(tol < 1e-5))
+            if found.plans[barred].sum() < 1e-7:
+                break
+        plans, f, g = found.plans.to(table).masked_fill_(barred, 0), unit * found.f, unit * found.g
         each, total = (plans * table).sum((1, 2)), Dense(plans.sum(0))
         dual, error = a @ f + b @ g, marginal_error(total, a, b)
     moved = change(found.weights @ (plans * table).sum((1, 2))) + change(a) @ f + change(b) @ g
@@ -139,7 +146,7 @@ def _linear_program(costs: Tensor, a: Tensor, b: Tensor) -> Shares:
     where = np.r_[row, n + col], np.r_[unknown, unknown]
     sums = csr_array((np.ones(2 * size), where), (n + m, size + 1))
     where = np.r_[agent, :agents], np.r_[unknown, [size] * agents]
-    worst = csr_array((np.r_[costs.cpu().flatten(), [-1.0] * agents], where))
+    worst = csr_array((np.r_[ZOOM * costs.cpu().flatten(), [-1.0] * agents], where))
     bounds, due = (
         np.c_[np.r_[np.zeros(size), -np.inf], np.full(size + 1, np.inf)],
         torch.cat([a, b]),
@@ -150,7 +157,7 @@ def _linear_program(costs: Tensor, a: Tensor, b: Tensor) -> Shares:
         raise FloatingPointError(f"the linear program failed: {found.message}")
     parts = found.x[:-1].reshape(costs.shape) / scale, -found.ineqlin.marginals
     plans, weights = (torch.from_numpy(x).to(a).clamp_(min=0) for x in parts)
-    f, g = torch.from_numpy(found.eqlin.marginals).to(a).split([n, m])
+    f, g = torch.from_numpy(found.eqlin.marginals / ZOOM).to(a).split([n, m])
     return Shares(plans, weights, f, g)
 
 

@@ -141,7 +141,7 @@ def positive_sinkhorn(
     call = Call([x, y, a, b], seed, device, dtype)
     call.tensors += learned if call.tensors else []
     require_positive("epsilon", epsilon)
-    settings = Settings.of((epsilon, 0.0), epsilon, unbalanced, tol, max_iter, gradient)
+    settings = Settings.of((torch.zeros(()), 0.0), epsilon, unbalanced, tol, max_iter, gradient)
     x, y = map(call.here, as_clouds(x, y))
     if x.ndim > 2 or y.ndim > 2:
         raise ValueError("x and y must have shape (n, d): only sinkhorn takes batches")
@@ -151,7 +151,7 @@ def positive_sinkhorn(
         if not callable(features):
             require_positive("features", features, Integral)
             solved = solve(
-                call, _gaussian(x, y, epsilon, features, seed, working), weights, settings
+                call, _gaussian(x, y, weights, epsilon, features, seed, working), weights, settings
             )
             squares = call.matrix(Cost.from_points(x, y))
             assert isinstance(solved.plan, Factored) and isinstance(squares, Factored)
@@ -187,12 +187,19 @@ def _logs(features: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _gaussian(
-    x: Tensor, y: Tensor, epsilon: float, count: int, seed: int, dtype: torch.dtype
+    x: Tensor,
+    y: Tensor,
+    weights: list[Tensor],
+    epsilon: float,
+    count: int,
+    seed: int,
+    dtype: torch.dtype,
 ) -> LogFeatures:
     """Each cloud is centred and the gap put back, exactly, as terms of single points."""
-    means = x.mean(0), y.mean(0)
+    a, b = (w / w.sum() for w in weights)
+    means = a @ x, b @ y
     x, y, gap = x - means[0], y - means[1], means[0] - means[1]
-    variance = (x.square().mean(0) + y.square().mean(0)) / 2
+    variance = (a @ x.square() + b @ y.square()) / 2
     anchors, heights = _bumps(_normal(x.shape[1], count, seed).to(x), variance, epsilon)
     extra = 2 * x @ gap + gap @ gap, -2 * y @ gap
     sides = zip((x, y), extra)

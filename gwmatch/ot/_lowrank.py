@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from .. import _kernels
 from .._iterate import Run, Step, iterate
 from .._kernels.guard import guarded
-from .._kernels.threads import one_thread
+from .._kernels.threads import WORTHWHILE, one_thread
 from ..adapters.arrays import as_weights
 from ..autodiff import change
 from ..marginals import BALANCED
@@ -91,13 +91,16 @@ def low_rank(
     masses = None if g is None else as_weights(g, rank, call.device, "g").detach()
     if masses is not None and not masses.all():
         raise ValueError("g must be positive")
-    unit, working = spreads(matrix)[0], call.working(tol < 1e-5)
+    # Beside costs far above the typical, float32 and the least rounding of the plan would show.
+    unit = float(spreads(matrix, a, b)[0])
+    excess = max(_largest(matrix) / (1e4 * unit), 1.0)
+    working = call.working(tol < 1e-5 or excess > 1)
     with torch.no_grad():
         linear = _linear(matrix, a.detach(), b.detach(), unit, working)
-        with one_thread(_kernels.fusable(linear.x.basis)):
+        with one_thread(_kernels.fusable(linear.x.basis) or len(a) * len(b) <= 4 * WORTHWHILE):
             means = _start(linear, int(rank), init, call.rng, masses is not None)
             if masses is None:
-                found = _descend(linear, means, epsilon / unit, tol, max_iter)
+                found = _descend(linear, means, epsilon / unit, tol, max_iter, excess)
             else:
                 found = _alternate(linear, means, masses, epsilon / unit, tol, max_iter)
         plan = found.plan
@@ -156,6 +159,16 @@ def _check(cost: Matrix, rank: int, epsilon: float, init: str, tol: float, max_i
         raise ValueError(f"init must be one of {INITS}, not {init!r}")
 
 
+@torch.no_grad()
+def _largest(cost: Matrix) -> float:
+    """A bound on the entries, or on the terms that cancel in them."""
+    if isinstance(cost, Factored):
+        return float(cost.left.abs().amax(0) @ cost.right.abs().amax(0))
+    if isinstance(cost, Dense):
+        return max(map(abs, map(float, cost.values.aminmax())))
+    return float(Streamed.of(cost).by_rows(lambda block, _: block.abs().amax(1)).max())
+
+
 def _price(plan: Factored, cost: Matrix) -> Tensor:
     if isinstance(cost, Factored):
         return plan.inner(cost)
@@ -196,9 +209,7 @@ def _start(linear: Linear, rank: int, init: str, rng: Generator, whole: bool) ->
             table = -table @ table.mT
         # What two pairs would lose by sharing a group.
         gaps = table + table.mT - table.diagonal() - table.diagonal()[:, None]
-        group = kmeans(Measure(Dense(gaps.float()), plan.values.float()), count, rng).state.argmax(
-            1
-        )
+        group = kmeans(Measure(Dense(gaps), plan.values), count, rng).state.argmax(1)
     member = (
         torch.nn.functional.one_hot(group.unique(return_inverse=True)[1]) * plan.values[:, None]
     )
@@ -215,17 +226,19 @@ def _start(linear: Linear, rank: int, init: str, rng: Generator, whole: bool) ->
 
 
 def _descend(
-    linear: Linear, means: list[Tensor], epsilon: float, tol: float, max_iter: int
+    linear: Linear, means: list[Tensor], epsilon: float, tol: float, max_iter: int, excess: float
 ) -> Factors:
     x, y = linear.sides
     logits = lowrank.start(linear, *means)
+    if excess > 1:  # the widest gap would set a temperature at which all other groups melt
+        logits = lowrank.Logits(*(part * max(10 / float(logits.beta), 1) for part in logits))
     if epsilon:
         run: Run = iterate(_warm(linear, logits, epsilon, tol), max_iter, tol, 1.0)
     else:
         steps = lowrank.descend(x, y, linear, logits, COOLING, min(2 * tol, BALANCE))
         run = iterate(steps, max_iter, tol, 1.0)
         run = Run(run.state.logits, run.loss, run.status, run.history)
-    logits, groups = lowrank.project(x, y, run.state, tol / 10, 3 * lowrank.PASSES)
+    logits, groups = lowrank.project(x, y, run.state, tol / 10 / excess**2, 3 * lowrank.PASSES)
 
     def potential(k: int) -> Tensor:
         z, basis = logits.shifted()[k][0], linear.sides[k].basis

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
-from ..autodiff import root
 from ..matrices import Matrix
 from ._call import Call
 from ._cost import Cost
@@ -19,12 +18,14 @@ from ._entropic import Settings, finished, held, solve
 
 def _plan(call: Call, x: Tensor, slots: Tensor, epsilon: float, tol: float) -> Matrix:
     """From the values, squashed into (0, 1), to evenly spaced slots of the given weights."""
-    centred = x - x.mean(-1, keepdim=True)
-    spread = root(centred.square().mean(-1, keepdim=True))
+    ranked, n = x.sort().values, x.shape[-1]
+    low, middle, high = (ranked[..., k, None] for k in (n // 4, (n - 1) // 2, -1 - n // 4))
+    centred, quartiles = x - middle, (high - low) / 1.35  # a deviation that ignores outliers
+    spread = torch.where(quartiles > 0, quartiles, centred.abs().mean(-1, keepdim=True))
     squashed = (centred / torch.where(spread > 0, spread, 1)).sigmoid()
     places = torch.linspace(0, 1, slots.shape[-1], dtype=x.dtype, device=x.device)
     cost = held(call, Cost.from_points(squashed[..., None], places[:, None]))
-    settings = Settings.of((1.0, 1.0), epsilon, None, tol, 100_000, "implicit")
+    settings = Settings.of((torch.ones(()), 1.0), epsilon, None, tol, 100_000, "implicit")
     return finished(solve(call, cost, [_even(x), slots], settings)).plan
 
 

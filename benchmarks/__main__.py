@@ -14,6 +14,7 @@ from .meshes import large, meshes, poses
 from .real import real
 from .sampled import sampled
 from .scans import parts, registration
+from .sweep import neighbour, startup, sweep
 
 SUITES = {
     suite.__name__: suite
@@ -24,7 +25,7 @@ SUITES = {
         (cells, clusters, registration, parts),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
-        (gpu,),
+        (sweep, neighbour, startup, gpu),
     )
     for suite in kind
 }

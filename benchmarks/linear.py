@@ -1,5 +1,8 @@
 """The linear toolbox beside POT, OTT and GeomLoss."""
 
+import os
+import tempfile
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -132,6 +135,7 @@ def _clouds(method, n, epsilon, seed):
             call,
             lambda out: error(*(np.array(h, float) + epsilon * np.log(n) for h in out.potentials)),
         )
+    os.environ["KEOPS_CACHE_FOLDER"] = tempfile.mkdtemp()  # a stopped process spoils the usual one
     import torch
     from geomloss import SamplesLoss
 

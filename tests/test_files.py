@@ -127,6 +127,27 @@ def test_feature_tables(tmp_path, text):
         read_features(path, space)
 
 
+@pytest.mark.parametrize("last", ["", "7,007,1", "7,8.5,1", "7,x,1", "# done", "7,8", "1,2,nan"])
+@pytest.mark.parametrize("header", ["", "Title\n\nx,y,z\n", "weight,target,source\n", "id,x,y\n"])
+@pytest.mark.parametrize("kind", ["points", "edges"])
+def test_long_tables_read_like_short_ones(tmp_path, monkeypatch, kind, header, last):
+    rows = np.random.default_rng(0).permutation(90).reshape(-1, 3) + 10
+    text = header + "".join("{},{},{}\n".format(*row) for row in rows) + last
+
+    def outcome():
+        try:
+            space = read(tmp_path, "a.csv", text, kind=kind)
+        except ValueError as error:
+            return str(error)
+        return list(space.labels), (
+            space.graph.strengths.toarray() if space.graph else space.points
+        ).tolist()
+
+    short = outcome()
+    monkeypatch.setattr("gwmatch.files.plain.TOP", 20)
+    assert outcome() == short
+
+
 def test_a_comment_can_name_the_columns(tmp_path):
     assert read(tmp_path, "a.txt", "# Nodes: 3\n# FromNodeId\tToNodeId\n5\t7\n7\t9\n").labels == [
         5,

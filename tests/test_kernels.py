@@ -38,6 +38,13 @@ def test_factor(shape):
     assert_close(q.sum(1), rows[1], atol=0, rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (7, 30), (3, 2, 65, 9)])
+def test_balance(shape):
+    kernel = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    a, b = (torch.linspace(1, 2, n).softmax(0) for n in shape[-2:])
+    assert_close(_kernels.balance(kernel, b, a, b, 3), reference.balance(kernel, b, a, b, 3))
+
+
 def test_cell_sums():
     x, weights, *_ = side(500, 4, 1)
     cell = torch.arange(500) % 7

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 STREAMED_FACTORS = 16  # with more, a matrix product beats the fused loop
+CACHED = 1 << 21  # entries of a kernel up to which one fused thread beats torch on two
 WIDEST_TILE = 64  # factors, groups or neighbours that a Triton kernel holds in registers
 REPLAYED = 1 << 22  # entries of a kernel up to which launches, not passes, take the time
 
@@ -127,7 +128,13 @@ def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Te
 def balance(kernel: Tensor, v: Tensor, a: Tensor, b: Tensor, count: int) -> Tensor:
     if _tiled(kernel) and kernel.numel() <= REPLAYED and not torch.is_grad_enabled():
         return _compiled("cuda").replayed(reference.balance, (kernel, v, a, b), count)
-    return reference.balance(kernel, v, a, b, count)
+    small = kernel.shape[-2] * kernel.shape[-1] <= CACHED and a.ndim == b.ndim == 1
+    if not (fusable(kernel) and small and count) or any(t.requires_grad for t in (kernel, a, b)):
+        return reference.balance(kernel, v, a, b, count)
+    v = v.expand(*kernel.shape[:-2], -1).clone(memory_format=torch.contiguous_format)
+    batch = kernel.reshape(-1, len(a), len(b)), v.view(-1, len(b)), a, b
+    _compiled("sweeps").balance(*(t.contiguous().numpy() for t in batch), count)
+    return v
 
 
 def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:

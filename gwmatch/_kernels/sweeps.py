@@ -55,6 +55,17 @@ def sweep(kernel: NDArray, v: NDArray, a: NDArray, u: NDArray) -> NDArray:
 
 
 @fast
+def balance(kernels: NDArray, v: NDArray, a: NDArray, b: NDArray, count: int) -> None:
+    """One item after another, so that its kernel stays in cache. It overwrites v."""
+    u = np.zeros(len(a), f32)
+    for item in range(len(kernels)):
+        for _ in range(count):
+            columns = sweep(kernels[item], v[item], a, u)
+            for j in range(len(b)):
+                v[item, j] = b[j] / columns[j]
+
+
+@fast
 def stream(left: NDArray, right: NDArray, a: NDArray, softmax: NDArray) -> NDArray:
     """`right` comes transposed, and both have a multiple of four factors."""
     z, columns = np.zeros(right.shape[1], f32), np.zeros(right.shape[1], f32)

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..factorize import Metric
+from ..factorize import DENSE_POINTS, Metric
 from .geodesic import reduce_arcs, shortest_paths
 
 
@@ -107,8 +107,8 @@ class Graph:
         return int(np.count_nonzero(other.strengths[tails[counted], heads[counted]]))
 
     def metric(self) -> Metric:
-        title, arcs = f"shortest path, {self.describe('length')}", self.strengths.nnz
-        cpu = torch.device("cpu")
+        title, arcs = f"shortest path, {self.describe('length')}", len(self.edges.tails)
+        arcs, cpu = self.lengths.nnz if len(self) <= DENSE_POINTS else arcs, torch.device("cpu")
         return shortest_paths(title, len(self), arcs, lambda: self.lengths, self.directed, cpu)
 
     def describe(self, use: str) -> str:

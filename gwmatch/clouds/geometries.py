@@ -36,13 +36,13 @@ def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
         np.sqrt(weights)[:, None] * (points - weights @ points), full_matrices=False
     )
     u, strength = u / np.sqrt(weights)[:, None], strength / (strength[0] or 1.0)
-    total = np.zeros((len(points),) * 2, np.float32)
+    total, even = np.zeros((len(points),) * 2, np.float32), weights.min() == weights.max()
     for power, angles in ((1, False), (1, True), (1.5, True)):
         x = (u * strength**power).astype(np.float32)
         squares = np.square(x).sum(1)
         x = x / np.sqrt(squares + 1e-30)[:, None] if angles else x
-        order = (-x @ x.T + (0 if angles else squares / 2)).argsort(1)
-        mass, closer = weights.astype(np.float32)[order], np.empty_like(total)
+        order, closer = (-x @ x.T + (0 if angles else squares / 2)).argsort(1), np.empty_like(total)
+        mass = weights.astype(np.float32)[order[:1] if even else order]
         np.put_along_axis(closer, order, np.log1p((mass.cumsum(1) - mass) / NEAR), 1)
         total += np.minimum(closer, closer.T)
     return total

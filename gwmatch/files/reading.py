@@ -13,7 +13,7 @@ import numpy as np
 
 from ..adapters.graph import Edges
 from ..space import Space
-from . import decoding, graphs, meshes, ply, spaces, tables
+from . import decoding, graphs, meshes, plain, ply, spaces, tables
 
 KINDS = ("points", "surface", "edges", "distances")
 TABLES = {
@@ -119,10 +119,15 @@ def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> C
         return _archive(decoding.arrays(data, key), kind, key, directed)
     if ending == ".npy":
         return _array(decoding.array(io.BytesIO(data), len(data)), kind, directed)
-    table = tables.parse(tables.without_dicts(decoding.text(data)))
+    text = tables.without_dicts(decoding.text(data))
+    quick = plain.parse(text)
+    table = tables.parse(text) if quick is None else quick.top
     if (kind or TABLES.get(ending) or tables.guess_kind(table)) == "edges":
-        return Content("edges", tables.to_edges(table, directed))
-    values, labels = tables.to_array(table)
+        edges = quick and (quick.edges(directed) or tables.to_edges(tables.parse(text), directed))
+        return Content("edges", edges or tables.to_edges(table, directed))
+    values, labels = None if quick is None else quick.points(), None
+    if values is None:
+        values, labels = tables.to_array(table if quick is None else tables.parse(text))
     if ending == ".xyz":  # further columns are colours or normals
         return Content("surface" if kind == "surface" else "points", values[:, :3], None, labels)
     return Content(settled(values, kind), values, None, labels)

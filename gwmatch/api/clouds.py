@@ -153,9 +153,10 @@ def _by_distances(
     if noisy is None or not isinstance(start, Start):
         return _refined(exact, plan, job)
     if max(n, m) <= DENSE_POINTS:
-        outcome = _refined(exact, plan, job)
-        if job.stages[-1].history[-1] < TIGHT * problem.spread:
-            return outcome
+        run = refine(exact, plan.to(wide(job.device)), job.rng, TIGHT * problem.spread)
+        job.record("refine", "linear transport", run)
+        if run.history[-1] < TIGHT * problem.spread:
+            return job.outcome(exact, run.state)
         if not problem.balanced:  # its marginals have bent to even out distances, not ranks
             plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
         return _between_modalities(problem, noisy, plan, job)

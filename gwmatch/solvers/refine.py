@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 import torch
 from torch import Generator, Tensor
 
@@ -20,11 +22,12 @@ EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
-def refine(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
+def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf) -> Run[Matrix]:
     """Entropic descent with epsilon tied to the loss, then exact transport where that is needed.
 
     The loss is the variance of what the plan cannot explain. So the plan turns hard between
-    copies, and stays as soft as the mismatch between inputs that differ.
+    copies, and stays as soft as the mismatch between inputs that differ. A plan whose loss is
+    `useless` or more is left unfinished.
     """
     a, b = problem.weights
     floor = 100 * torch.finfo(a.dtype).eps * problem.spread
@@ -48,6 +51,8 @@ def refine(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
     sweeps = 200 if len(a) * len(b) <= DENSE_ENTRIES else 50
     steps = anneal(problem, plan, schedule, sweeps, 1e-3, restrict)
     run = iterate(steps, 40, TOL, 1e-6 * problem.spread)
+    if run.history[-1] >= useless:
+        return run
     (p, q), gradient = problem.marginals(run.state), problem.linearize(run.state)[0]
     entries = sparsify(run.state, a, b, rng)
     if isinstance(gradient, Factored):

@@ -93,6 +93,13 @@ def sample(metric: Metric, weights: Tensor, rank: int) -> Cost:
     return Cost(Factored(basis, basis, core * unit), (missed / (total or 1.0)) ** 0.5)
 
 
+def at_even_steps(weights: Tensor, count: int) -> Tensor:
+    """Positions along the mass. Multiples of the golden ratio spread evenly, as does any run."""
+    mass = weights.cumsum(0, dtype=wide(weights.device))
+    steps = torch.arange(1, count + 1).to(mass) * 0.6180339887 % 1
+    return torch.searchsorted(mass, steps * mass[-1])
+
+
 def _read_landmarks(
     metric: Metric, weights: Tensor, farthest: int, table: Tensor
 ) -> tuple[Tensor, float]:
@@ -122,9 +129,6 @@ def _read_landmarks(
             read(k, chosen[-1])
             nearest = torch.minimum(nearest, reached(table[k])) if k else reached(table[0])
     order = table[:3].sum(0).argsort(stable=True)
-    mass = weights[order].cumsum(0, dtype=wide(weights.device))
-    # Multiples of the golden ratio spread evenly, and so do the last few, which are held out.
-    steps = torch.arange(1, len(table) - farthest + 1).to(mass) * 0.6180339887 % 1
-    typical = order[torch.searchsorted(mass, steps * mass[-1])]
+    typical = order[at_even_steps(weights[order], len(table) - farthest)]
     read(farthest, typical)
     return torch.cat([*chosen, typical]), unit

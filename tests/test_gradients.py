@@ -257,3 +257,12 @@ def test_implicit_second_derivatives_of_the_value_raise():
     value = gw.ot.sinkhorn(squares(x.requires_grad_(), y)).value
     with pytest.raises(RuntimeError, match="unroll"):
         torch.autograd.grad(value, x, create_graph=True)
+
+
+def test_features_that_close_over_parameters():
+    x, y, *_ = inputs()
+
+    def objective(w):
+        return gw.ot.positive_sinkhorn(x, y, features=lambda t: (t @ w).exp(), **TIGHT).objective
+
+    assert_gradients(objective, [x[:3].T / 2])

@@ -16,6 +16,7 @@ from ..matrices import Dense, Matrix, row_blocks, wide
 from ..measure import Measure
 from ..problem import Problem
 from ..solvers.anneal import anneal, steady
+from ..solvers.starts import gaps
 from ..transport.exact import make_feasible
 from ..transport.sinkhorn import sinkhorn
 from .items import Item, far_points
@@ -63,7 +64,7 @@ class Stack:
 def _solve(x: list[Tensor], y: list[Tensor], alpha: float) -> Tensor:
     """The loss of a plan with exact marginals, for each pair."""
     (A, a, f, near_x), (B, b, g, near_y) = x, y
-    linear = (1 - alpha) * _squares(f, g)
+    linear = (1 - alpha) * gaps(f, g).clamp_(min=0)
     (unit_a, size_a), (unit_b, size_b) = _standard(A, a), _standard(B, b)
     structure = alpha * size_a * size_b
     unit = structure + _standard(linear, a, b)[1] / 2 + 1e-30
@@ -84,7 +85,7 @@ def _solve(x: list[Tensor], y: list[Tensor], alpha: float) -> Tensor:
         return last.state.dense(), last.loss + last.state.inner(Dense(beside))
 
     u, v = near_x / size_a.clamp(min=1e-30), near_y / size_b.clamp(min=1e-30)
-    pinned = torch.stack([_squares(u[..., i, None], v[..., j, None]) for i, j in STARTS])
+    pinned = torch.stack([gaps(u[..., i, None], v[..., j, None]) for i, j in STARTS])
     first = sinkhorn(Dense((share**2 * pinned).float() + beside), a32, b32, 0.5, max_sweeps=SWEEPS)[
         0
     ]
@@ -93,11 +94,6 @@ def _solve(x: list[Tensor], y: list[Tensor], alpha: float) -> Tensor:
     plan = make_feasible(Dense(descend(Dense(best), STEPS)[0].to(a)), a, b)
     whole = Problem(Measure(Dense(A), a), Measure(Dense(B), b))
     return alpha * whole.loss(plan) + plan.inner(Dense(linear))
-
-
-def _squares(x: Tensor, y: Tensor) -> Tensor:
-    norms = x.square().sum(2)[:, :, None] + y.square().sum(2)[:, None]
-    return torch.baddbmm(norms, x, y.mT, alpha=-2).clamp_(min=0)
 
 
 def _standard(cost: Tensor, a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -58,9 +59,12 @@ class Call:
         return x.to(self.device, torch.float32 if x.dtype == torch.float32 else self.wide)
 
     def matrix(self, cost: Cost, batch: bool = False) -> Matrix:
-        if not batch and any(part.ndim > 2 for part in cost.parts):
-            raise ValueError("C must have shape (n, m): only sinkhorn takes batches")
-        return cost.build(*map(self.here, cost.parts))
+        return cost.build(*self.parts(cost.parts, batch))
+
+    def parts(self, tensors: Sequence[Tensor], batch: bool = False) -> list[Tensor]:
+        if not batch and any(x.ndim > 2 for x in tensors):
+            raise ValueError("costs and points must have two axes: only sinkhorn takes batches")
+        return list(map(self.here, tensors))
 
     def weights(
         self, a: Any, b: Any, shape: tuple[int, int], batch: bool = False, masses: bool = False

@@ -78,9 +78,7 @@ def sliced(
     """
     _check_power(p)
     call, even = Call([x, y, a, b, projections], seed, device, dtype), a is None and b is None
-    x, y = map(call.here, as_clouds(x, y))
-    if x.ndim > 2 or y.ndim > 2:
-        raise ValueError("x and y must have shape (n, d): only sinkhorn takes batches")
+    x, y = call.parts(as_clouds(x, y))
     a, b = call.weights(a, b, (len(x), len(y)))
     if np.ndim(projections) == 0:
         require_positive("projections", projections, Integral)

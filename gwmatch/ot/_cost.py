@@ -12,6 +12,7 @@ from torch import Tensor
 from .._limits import require_memory
 from ..adapters.arrays import as_tensor, refuse
 from ..autodiff import root
+from ..factorize import at_even_steps
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..solvers.base import DENSE_LIMIT
 from ..streamed import Index, Streamed
@@ -160,9 +161,7 @@ def sample(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
     weights = weights.to(wide(weights.device))
     if len(weights) <= count:
         return torch.arange(len(weights), device=weights.device), weights / weights.sum()
-    mass = weights.cumsum(0)
-    steps = torch.arange(1, count + 1).to(mass) * 0.6180339887 % 1
-    return torch.searchsorted(mass, steps * mass[-1]), mass.new_full((count,), 1 / count)
+    return at_even_steps(weights, count), weights.new_full((count,), 1 / count)
 
 
 @torch.no_grad()

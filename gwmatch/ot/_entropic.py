@@ -147,10 +147,14 @@ def sinkhorn_divergence(
 def _weights(call: Call, cost: Matrix, a: Any, b: Any, unbalanced: Any) -> list[Tensor]:
     exact = unbalanced is None or bool(np.all(np.asarray(unbalanced, object) == inf))
     a, b = call.weights(a, b, cost.shape, batch=True, masses=not exact)
-    own = cost.values.shape[:-2] if isinstance(cost, Dense) else torch.Size()
-    if batch_shape(C=own, a=a.shape[:-1], b=b.shape[:-1]) and isinstance(cost, Sparse):
-        raise ValueError("a batch needs every entry of the cost, but it is sparse")
+    _batched(cost, [a, b])  # before anything is broadcast
     return [a, b]
+
+
+def _batched(cost: AnyCost, weights: list[Tensor]) -> tuple[AnyCost, torch.Size]:
+    own = cost.values.shape[:-2] if isinstance(cost, Dense) else torch.Size()
+    batch = batch_shape(C=own, a=weights[0].shape[:-1], b=weights[1].shape[:-1])
+    return stored(cost, "a batch") if batch and isinstance(cost, Matrix) else cost, batch
 
 
 def finished(solved: Solved) -> Solved:
@@ -171,9 +175,7 @@ def held(call: Call, cost: Cost) -> Matrix:
 
 def solve(call: Call, cost: AnyCost, weights: list[Tensor], settings: Settings) -> Solved:
     epsilon, tol = settings.epsilon, settings.tol
-    own = cost.values.shape[:-2] if isinstance(cost, Dense) else torch.Size()
-    if batch := batch_shape(C=own, a=weights[0].shape[:-1], b=weights[1].shape[:-1]):
-        cost = stored(cost, "a batch") if isinstance(cost, Matrix) else cost
+    cost, batch = _batched(cost, weights)
     # Streamed factors cancel in the exponent, which float32 holds to one part in ten million.
     cancels = isinstance(cost, Factored) and epsilon * tol < 2e-8 * settings.size
     dtype = call.working(tol < 1e-5 or cancels)

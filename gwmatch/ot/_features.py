@@ -139,12 +139,9 @@ def positive_sinkhorn(
     """
     learned = list(features.parameters()) if isinstance(features, nn.Module) else []
     call = Call([x, y, a, b], seed, device, dtype)
-    call.tensors += learned if call.tensors else []
     require_positive("epsilon", epsilon)
     settings = Settings.of((torch.zeros(()), 0.0), epsilon, unbalanced, tol, max_iter, gradient)
-    x, y = map(call.here, as_clouds(x, y))
-    if x.ndim > 2 or y.ndim > 2:
-        raise ValueError("x and y must have shape (n, d): only sinkhorn takes batches")
+    x, y = call.parts(as_clouds(x, y))
     weights = call.weights(a, b, (len(x), len(y)), masses=not settings.balanced)
     working, tracked = call.working(tol < 1e-5), torch.is_grad_enabled() and bool(call.tensors)
     with torch.set_grad_enabled(tracked):
@@ -160,6 +157,7 @@ def positive_sinkhorn(
             return solved.report(call, value)
         given = learned[0].dtype if learned else working
         logs = LogFeatures(*(_logs(features, points.to(given)).to(working) for points in (x, y)))
+        call.tensors += [side for side in logs if side.requires_grad]  # from whatever is learned
         solved = solve(call, logs, weights, settings)
 
     def value_now() -> Any:

@@ -31,7 +31,7 @@ def kmeans(problem: Problem, count: int, rng: Generator) -> Tensor:
     """Pin far-apart centres, one by one, to centres at like distances from the earlier pins."""
     A, B = problem.x.cost.dense(), problem.y.cost.dense()
     x, y = (m.eccentricity.expand(count, -1)[..., None] for m in (problem.x, problem.y))
-    return _gaps(*_pinned(problem, A, B, x, y, problem.x.eccentricity.square(), rng))
+    return gaps(*_pinned(problem, A, B, x, y, problem.x.eccentricity.square(), rng))
 
 
 def _pinned(
@@ -50,7 +50,8 @@ def _pinned(
     return x, y
 
 
-def _gaps(x: Tensor, y: Tensor) -> Tensor:
+def gaps(x: Tensor, y: Tensor) -> Tensor:
+    """Squared distances between two batches of points."""
     norms = x.square().sum(2)[:, :, None] + y.square().sum(2)[:, None]
     return norms.baddbmm_(x, y.mT, alpha=-2)
 
@@ -70,7 +71,7 @@ def placements(problem: Problem, count: int, rng: Generator) -> Tensor:
         centre = torch.randint(len(A), (CHUNK,), generator=rng).to(A.device)
         reach = A[centre].sort().values[:, int(share * (len(A) - 1)), None]
         x, y = (A.new_zeros(CHUNK, n, 0) for n in problem.shape)
-        costs = _gaps(*_pinned(problem, A, B, x, y, (A[centre] <= reach).to(A), rng))
+        costs = gaps(*_pinned(problem, A, B, x, y, (A[centre] <= reach).to(A), rng))
         least = costs.amin(2).clamp_(min=0)
         fit = (rule.marginal(-least / (1e-4 * problem.spread), a, 1.0) * least).sum(1)
         best = fit.topk(min(count, CHUNK), largest=False).indices

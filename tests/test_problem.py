@@ -6,10 +6,10 @@ from helpers import loss_by_definition
 from test_matrices import make
 from torch.testing import assert_close
 
-from gwmatch.hierarchy import Hierarchy
+from gwmatch.problem.cells import Hierarchy
 from gwmatch.matrices import Dense, Factored
-from gwmatch.measure import Measure
-from gwmatch.problem import Problem
+from gwmatch.problem.measure import Measure
+from gwmatch.problem.loss import Problem
 
 
 def measure(form, n, symmetric, seed):

@@ -1,1 +1,1 @@
-"""The public calls: they choose costs and stages, and hold no numerics of their own."""
+"""The public calls: they check their arguments, and pick a route."""

@@ -17,7 +17,7 @@ from ..adapters.arrays import as_weights
 from ..adapters.features import Features, as_table
 from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection
-from ..hierarchy import Cells
+from ..problem.cells import Cells
 from ..matrices import Matrix
 from ..solvers.base import require_positive
 from ..space import Space

@@ -15,15 +15,15 @@ from .._kernels.threads import one_thread
 from ..adapters.points import neighbour_graph, point_metric
 from ..factorize import build
 from ..matrices import Pattern, Sparse
-from ..measure import Measure
+from ..problem.measure import Measure
 from ..results.clustering import Clustering, from_memberships
 from ..solvers import communities
 from ..solvers.base import require_positive
 from ..solvers.grouping import kmeans
 from ..space import Space
 from .inputs import EdgeOptions, as_many, measured
-from .job import Job
-from .problems import structure
+from ..routes.job import Job
+from ..routes.problems import structure
 
 if TYPE_CHECKING:
     from ..results.matching import Matching

@@ -14,7 +14,7 @@ from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection, Options
 from ..solvers.base import Solver
 from ..space import Space
-from .job import Job, checked
+from ..routes.job import Job, checked
 
 Named = list[tuple[str, Any]]
 

@@ -20,8 +20,8 @@ from ..space import Space
 from .collections import Named, collect, listed
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, EdgeOptions, as_many
-from .job import Job
-from .terms import read_terms
+from ..routes.job import Job
+from ..routes.terms import read_terms
 
 
 def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:

@@ -18,14 +18,14 @@ from ..matrices import Sparse, wide
 from ..results.coupling import Coupling
 from ..results.matching import Matching
 from ..solvers.base import Solver
-from ..solvers.refine import point_map, sparsify
+from ..refine.general import point_map, sparsify
 from ..space import Space
-from . import clouds
+from ..routes import clouds
 from .inputs import EdgeOptions, as_spaces
-from .job import Job, Outcome
-from .problems import plan_loss
-from .scans import without_strays
-from .terms import NO_TERMS, read_terms
+from ..routes.job import Job, Outcome
+from ..routes.problems import plan_loss
+from ..routes.scans import without_strays
+from ..routes.terms import NO_TERMS, read_terms
 
 LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
 LEAST_BYTES = 500  # for each point; the leanest route takes more
@@ -90,7 +90,7 @@ def match(
     whole = terms.rules == BALANCED and all(kept is None for kept in job.supports)
     with job.running():
         if x.graph and y.graph and refine and one_to_one and whole:
-            from . import graphs
+            from ..routes import graphs
 
             def coarse() -> NDArray:
                 part = job.on(job.spaces, NO_TERMS)
@@ -105,7 +105,7 @@ def match(
                 "nodes all have weight"
             )
         elif x.surface and y.surface:
-            from . import surfaces
+            from ..routes import surfaces
 
             outcome = surfaces.align(job, solver, init, refine, one_to_one)
         else:

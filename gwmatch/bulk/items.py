@@ -15,7 +15,7 @@ from .._kernels.small import ORDERS, Shelf, colours
 from ..adapters.features import Features
 from ..factorize import COST_RANK, sample
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
-from ..measure import Measure
+from ..problem.measure import Measure
 from ..space import Space
 
 SMALL = 128  # points up to which a pair is solved in one compiled call

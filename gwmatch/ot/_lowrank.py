@@ -19,7 +19,7 @@ from ..adapters.arrays import as_weights
 from ..autodiff import change
 from ..marginals import BALANCED
 from ..matrices import Dense, Factored, Matrix, Sparse
-from ..measure import Measure
+from ..problem.measure import Measure
 from ..solvers.base import require_positive
 from ..solvers.grouping import kmeans
 from ..solvers.mirror import BALANCE, MAX_RANK

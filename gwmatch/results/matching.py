@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..adapters.points import as_coordinates
-from ..clouds.rigid import Transform
+from ..refine.clouds.rigid import Transform
 from ..space import Space
 from . import export, transfer
 from .clustering import Clustering

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..adapters.features import as_codes
-from ..clouds.rigid import Transform, fit
+from ..refine.clouds.rigid import Transform, fit
 from ..matrices import Factored, Matrix, Sparse, row_blocks
 from ..transport.candidates import nearest
 from .coupling import Coupling, like

@@ -1,1 +1,1 @@
-"""Starts, solvers and refinements. Each consumes a Problem and knows nothing of its inputs."""
+"""The solvers. Each consumes a Problem, and knows nothing of its inputs."""

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from ..matrices import Dense
-from ..problem import Problem
+from ..problem.loss import Problem
 from ..transport.sinkhorn import sinkhorn
 
 STEPS = 60

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from .._iterate import Run, Step, iterate
 from ..matrices import Dense, Matrix
-from ..problem import Problem
+from ..problem.loss import Problem
 from ..transport.exact import exact, make_feasible
 from .base import FullRank
-from .search import Search, Start
+from ..initialise.search import Search, Start
 
 
 @dataclass(frozen=True, kw_only=True)

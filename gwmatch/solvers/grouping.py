@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 
 from .._iterate import Run, Step, iterate
 from ..matrices import Dense, Matrix, Sparse
-from ..measure import Measure
+from ..problem.measure import Measure
 
 STARTS = 10
 SAMPLE = 2048  # points on which the starts compete, or 10 for each group if that is more

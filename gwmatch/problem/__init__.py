@@ -1,0 +1,1 @@
+"""What is minimised: costs with weights, the loss and its gradient, cells, and entropic steps."""

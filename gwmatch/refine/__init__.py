@@ -1,0 +1,1 @@
+"""From a plan that knows the arrangement to one between single points, for each kind of cost."""

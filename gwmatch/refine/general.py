@@ -1,0 +1,129 @@
+"""From a plan that knows the arrangement to a sparse plan between single points."""
+
+from __future__ import annotations
+
+from math import inf
+
+import torch
+from torch import Generator, Tensor
+
+from .. import _kernels
+from .._iterate import Run, iterate
+from ..matrices import Dense, Factored, Matrix, Sparse, merge
+from ..problem.loss import Problem
+from ..transport.candidates import SEARCH_AXES, candidates, embed, neighbours, orders, polish
+from ..transport.clouds import DENSE_ENTRIES, settle, strongest
+from ..transport.exact import exact, make_feasible, monotone
+from ..problem.anneal import anneal
+
+SOFTNESS = 0.05  # epsilon as a share of the loss
+TOL = 0.03
+EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
+FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
+
+
+def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf) -> Run[Matrix]:
+    """Entropic descent with epsilon tied to the loss, then exact transport where that is needed.
+
+    The loss is the variance of what the plan cannot explain. So the plan turns hard between
+    copies, and stays as soft as the mismatch between inputs that differ. A plan whose loss is
+    `useless` or more is left unfinished.
+    """
+    a, b = problem.weights
+    floor = 100 * torch.finfo(a.dtype).eps * problem.spread
+
+    def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
+        return max(SOFTNESS * float(loss), floor), True
+
+    def restrict(gradient: Matrix, plan: Matrix) -> Dense | Sparse:
+        if _is_small(gradient):
+            return Dense(gradient.dense())
+        assert isinstance(gradient, Factored)
+        p, q = problem.marginals(plan)
+        x, y = embed(gradient, p, q)
+        support = candidates(x, p, y, q, rng)
+        if problem.balanced:
+            return support
+        # A point that is left out still needs a price at which to come back.
+        support = merge([support, neighbours(y[:, :SEARCH_AXES], x[:, :SEARCH_AXES], 2).T])
+        return support.like(gradient.at(support.rows, support.cols))
+
+    sweeps = 200 if len(a) * len(b) <= DENSE_ENTRIES else 50
+    steps = anneal(problem, plan, schedule, sweeps, 1e-3, restrict)
+    run = iterate(steps, 40, TOL, 1e-6 * problem.spread)
+    if run.history[-1] >= useless:
+        return run
+    (p, q), gradient = problem.marginals(run.state), problem.linearize(run.state)[0]
+    entries = sparsify(run.state, a, b, rng)
+    if isinstance(gradient, Factored):
+        x, y = embed(gradient, p, q)
+        epsilon, allowance = schedule(0, run.loss)[0], 0.1 * float(run.loss) + floor
+        entries = settle(entries, x, p, y, q, epsilon, rng, allowance)
+    else:
+        entries = make_feasible(entries, p, q, None)
+        if problem.loss(entries) > 1.1 * run.loss + floor:
+            entries = exact(gradient.dense(), p, q)
+    return Run(entries, run.loss, run.status, run.history)
+
+
+def harden(problem: Problem, plan: Matrix, rng: Generator) -> Matrix:
+    """Steps between sparse plans, for when only the loss matters. Marginals must be exact."""
+    (a, b), (gradient, loss) = problem.weights, problem.linearize(plan)
+    for _ in range(20):
+        if len(a) * len(b) <= EXACT_ENTRIES or not isinstance(gradient, Factored):
+            vertex = exact(gradient.dense(), a, b)
+        else:
+            x, y = (side[:, : 2 * SEARCH_AXES].contiguous() for side in embed(gradient, a, b))
+            first = plan if isinstance(plan, Sparse) else monotone(a, b, *orders(x, a, y, b, rng))
+            vertex = polish(first, x, a, y, b, rng)
+        before, (gradient, loss) = loss, problem.linearize(vertex)
+        plan = vertex if loss < before else plan
+        if not 1e-12 * problem.spread < loss < (1 - TOL) * before:
+            break
+    return plan
+
+
+def _is_small(matrix: Matrix) -> bool:
+    return not isinstance(matrix, Factored) or matrix.shape[0] * matrix.shape[1] <= DENSE_ENTRIES
+
+
+def sparsify(plan: Matrix, a: Tensor, b: Tensor, rng: Generator) -> Sparse:
+    """A plan's entries that matter; of a large factored plan, a few good ones in each row."""
+    if not _is_small(plan):
+        assert isinstance(plan, Factored)
+        x, y = embed(Factored(-plan.folded / a[:, None], plan.right / b[:, None]), a, b)
+        support = candidates(x, a, y, b, rng)
+        return support.like(plan.at(support.rows, support.cols))
+    return strongest(plan if isinstance(plan, Sparse) else Dense(plan.dense()))
+
+
+def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
+    """Each row's likeliest column, or the likeliest one-to-one map; -1 for rows left out."""
+    # Dividing by the weights stops heavy targets from drawing their light neighbours' partners.
+    density = plan.like(plan.values / plan.by_col(b))
+    if not one_to_one:
+        return density.row_argmax()
+    share = density.values / plan.by_row(density.row_max())
+    return assign(plan.like(share.log().neg_().nan_to_num_(50, 50)))
+
+
+def assign(cost: Sparse) -> Tensor:
+    """The cheapest of the largest one-to-one maps on the given entries."""
+    if len(cost.rows) > max(
+        cost.shape[0] * cost.shape[1] / 4, 1e4
+    ):  # then a dense solver is faster
+        from scipy.optimize import linear_sum_assignment
+
+        table = cost.like(cost.values - FORFEIT).dense().cpu().numpy()
+        rows, cols = (torch.from_numpy(k).to(cost.rows) for k in linear_sum_assignment(table))
+        return cost.rows.new_full(cost.shape[:1], -1).index_put_((rows,), cols)
+    if cost.shape[0] <= cost.shape[1]:
+        return _kernels.sparse_assignment(cost, FORFEIT)
+    return invert(_kernels.sparse_assignment(cost.T, FORFEIT), cost.shape[0])
+
+
+def invert(indices: Tensor, size: int) -> Tensor:
+    """The inverse of a one-to-one map, with -1 for what is unmatched."""
+    inverse = indices.new_full((size + 1,), -1)
+    inverse[indices] = torch.arange(len(indices), device=indices.device)
+    return inverse[:size]

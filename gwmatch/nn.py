@@ -14,8 +14,8 @@ from .api.collections import collect, listed
 from .api.inputs import PLAIN_EDGES, as_many
 from .autodiff import change, root
 from .matrices import Dense, wide
-from .problem.measure import Measure
 from .problem.loss import Problem
+from .problem.measure import Measure
 from .solvers.base import require_positive
 from .space import Space
 

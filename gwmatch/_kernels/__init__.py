@@ -89,8 +89,8 @@ def factor(
     q = empty(weights, len(weights), len(keep))
     tensors = q, basis, weights, coldness, logits, keep, refill
     out, x, w, c, *rest = (t.contiguous().numpy() for t in tensors)
-    kernel = _compiled("softmax").factor
-    _in_chunks(lambda s: kernel(x[s], w[s], c[s], *rest, out[s]), *q.shape)
+    kernel, room = _compiled("softmax").factor, _compiled("softmax").tiles
+    _in_chunks(lambda s: kernel(x[s], w[s], c[s], *rest, room(*logits.shape), out[s]), *q.shape)
     return q
 
 
@@ -121,7 +121,12 @@ def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Te
         return u, kernel.T.matvec(u)
     u, compiled = torch.empty_like(a), _compiled("sweeps").sweep
     k, x, w, out = (t.contiguous().numpy() for t in (kernel.values, v, a, u))
-    parts = _in_chunks(lambda s: compiled(k[s], x, w[s], out[s]), *kernel.shape, most=8)
+
+    def part(s: slice) -> NDArray:
+        compiled(k[s], x, w[s], out[s], columns := np.empty_like(x))
+        return columns
+
+    parts = _in_chunks(part, *kernel.shape, most=8)
     return u, torch.from_numpy(sum(parts))
 
 
@@ -129,11 +134,12 @@ def balance(kernel: Tensor, v: Tensor, a: Tensor, b: Tensor, count: int) -> Tens
     if _tiled(kernel) and kernel.numel() <= REPLAYED and not torch.is_grad_enabled():
         return _compiled("cuda").replayed(reference.balance, (kernel, v, a, b), count)
     small = kernel.shape[-2] * kernel.shape[-1] <= CACHED and a.ndim == b.ndim == 1
-    if not (fusable(kernel) and small and count) or any(t.requires_grad for t in (kernel, a, b)):
+    if not (kernel.is_cpu and small and count) or any(t.requires_grad for t in (kernel, a, b)):
         return reference.balance(kernel, v, a, b, count)
     v = v.expand(*kernel.shape[:-2], -1).clone(memory_format=torch.contiguous_format)
     batch = kernel.reshape(-1, len(a), len(b)), v.view(-1, len(b)), a, b
-    _compiled("sweeps").balance(*(t.contiguous().numpy() for t in batch), count)
+    k, x, p, q = (t.contiguous().numpy() for t in batch)
+    _compiled("sweeps").balance(k, x, p, q, count, np.empty_like(p), np.empty_like(q))
     return v
 
 
@@ -169,7 +175,12 @@ def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
     if not fusable(x):
         return reference.cell_sums(cell, count, weights, x)
-    return _on_host(_compiled("partition").cell_sums, cell, count, weights, x)[0].float()
+    sums, arrays = (
+        np.zeros((count, x.shape[1])),
+        (t.contiguous().numpy() for t in (cell, weights, x)),
+    )
+    _compiled("partition").cell_sums(*arrays, sums)
+    return torch.from_numpy(sums.astype(np.float32))
 
 
 def split_cells(x: Tensor, weights: Tensor, count: int) -> list[Tensor]:

@@ -4,17 +4,14 @@ Both graphs are padded to one size, so a full map is a permutation. A matched ne
 whose image is a neighbour of v is a witness for the pair (u, v).
 """
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
-from .memory import prefetch, zeros
-
-kernel = njit(fastmath=True, error_model="numpy")
-inlined = njit(fastmath=True, error_model="numpy", inline="always")
+from .compiler import fast
+from .heaps import _pop, _push
+from .memory import prefetch
 
 NEAR_TIE = 0.005  # odds of a trade that loses one edge, which a second trade may win back
 GLANCE = 5  # neighbours that are enough to see that a node has no rival
@@ -41,7 +38,7 @@ class Odds(NamedTuple):
     scan: int  # neighbours of a hub that are looked at
 
 
-@inlined
+@fast
 def _agreement(x: NDArray, e: int, y: NDArray, f: int, flip: int) -> float:
     """Between two arcs, in [0, 1]: half for being there, and half for like weights."""
     if not len(x):
@@ -54,7 +51,7 @@ def _agreement(x: NDArray, e: int, y: NDArray, f: int, flip: int) -> float:
     return total / ways * (0.5 if x[e, 2] == y[f, 2] else 0.2)
 
 
-@inlined
+@fast
 def _gap(x: NDArray, u: int, y: NDArray, v: int) -> float:
     total = np.float32(0)
     for k in range(x.shape[1]):
@@ -62,7 +59,7 @@ def _gap(x: NDArray, u: int, y: NDArray, v: int) -> float:
     return total
 
 
-@inlined
+@fast
 def _misfit(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
     """The evidence of the features against a pair."""
     if not g.features.shape[1] or u >= g.size or v >= h.size:
@@ -70,32 +67,34 @@ def _misfit(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
     return odds.feature * np.log(1 + _gap(g.features, u, h.features, v))
 
 
-@inlined
+@fast
 def _resemblance(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
     """The evidence of the signatures for a pair."""
     return odds.signature * np.log(odds.alike / (0.1 + _gap(g.signatures, u, h.signatures, v)))
 
 
-@kernel
+@fast
+def weigh(g: Net, nodes: NDArray, h: Net, partners: NDArray, odds: Odds, out: NDArray) -> None:
+    for k in range(len(nodes)):
+        out[0, k] = _resemblance(g, nodes[k], h, partners[k], odds)
+        out[1, k] = _misfit(g, nodes[k], h, partners[k], odds)
+
+
+def evidence(g: Net, nodes: NDArray, h: Net, partners: NDArray, odds: Odds) -> NDArray:
+    """For pairs of nodes, which broadcast: their signatures' resemblance and features' misfit."""
+    us, vs = (np.array(side, np.int64, order="C") for side in np.broadcast_arrays(nodes, partners))
+    out = np.empty((2, us.size), np.float32)
+    weigh(g, us.ravel(), h, vs.ravel(), odds, out)
+    return out.reshape(2, *us.shape)
+
+
 def likeness(g: Net, nodes: NDArray, h: Net, partners: NDArray, odds: Odds) -> NDArray:
     """What features, and faintly signatures, say for each pair, counted in conserved edges."""
-    table, unit = np.zeros((len(nodes), len(partners)), np.float32), odds.witness + g.miss + h.miss
-    for i, u in enumerate(nodes):
-        for j, v in enumerate(partners):
-            table[i, j] = (0.1 * _resemblance(g, u, h, v, odds) - _misfit(g, u, h, v, odds)) / unit
-    return table
+    resemblance, misfit = evidence(g, nodes[:, None], h, partners, odds)
+    return (0.1 * resemblance - misfit) / (odds.witness + g.miss + h.miss)
 
 
-@kernel
-def evidence(g: Net, h: Net, image: NDArray, odds: Odds) -> tuple[NDArray, NDArray]:
-    """For each pair of a map: its signatures' resemblance and its features' misfit."""
-    resemblance, misfit = np.zeros(len(image)), np.zeros(len(image))
-    for u, v in enumerate(image):
-        resemblance[u], misfit[u] = _resemblance(g, u, h, v, odds), _misfit(g, u, h, v, odds)
-    return resemblance, misfit
-
-
-@kernel
+@fast
 def _witnesses(
     g: Net, u: int, most: int, h: Net, image: NDArray, scan: int, votes: NDArray, seen: NDArray
 ) -> int:
@@ -114,11 +113,11 @@ def _witnesses(
                 v = h.heads[f]
                 seen[count] = v
                 count += votes[v] == 0
-                votes[v] += _agreement(g.arcs, e, h.arcs, f, 1) + 1e-6
+                votes[v] += _agreement(g.arcs, e, h.arcs, f, np.int64(1)) + 1e-6
     return count
 
 
-@kernel
+@fast
 def _choose(
     g: Net, u: int, h: Net, side: int, state: NDArray, pool: NDArray, odds: Odds,
     votes: NDArray, seen: NDArray,
@@ -141,7 +140,8 @@ def _choose(
         else:
             votes[seen[k]] = 0
     best, second, top, next_top = -1, -1, -1e30, -1e30
-    for v in seen[:free] if free else pool:
+    for other in seen[:free] if free else pool:
+        v = np.int64(other)
         vote, votes[v] = votes[v], 0
         if owner[v] >= 0 or vote < 0.7 * most - 2:
             continue
@@ -157,7 +157,7 @@ def _choose(
     return best, second, margin if free else min(margin, 0.0) + 1 - 3 / (1 + max(margin, 0.0))
 
 
-@kernel
+@fast
 def _pair(g: Net, u: int, v: int, own: NDArray) -> None:
     own[0, u] = v
     for e in range(g.starts[u], g.starts[u + 1]):
@@ -165,29 +165,39 @@ def _pair(g: Net, u: int, v: int, own: NDArray) -> None:
         prefetch(g.starts, g.heads[e])
 
 
-@kernel
 def grow(g: Net, h: Net, image: NDArray, seeds: NDArray, pool: NDArray, odds: Odds) -> NDArray:
     """Extend a partial map, surest pair first. Nodes in `seeds` may take partners from `pool`."""
-    n = len(image)
-    state, seen = (
-        zeros(4 * n).view(np.int32).reshape(2, n, 2).transpose(0, 2, 1),
-        np.zeros(n + 1, np.int32),
-    )
-    votes, due = zeros(n), zeros(n)
-    for u in range(n):
-        state[0, 0, u] = state[1, 0, u] = -1
-    for u in range(n):
+    n, room = len(image), 2 * len(image) + len(g.heads) + 3
+    state, is_seed = np.zeros((2, n, 2), np.int32).transpose(0, 2, 1), np.zeros(n, bool)
+    state[:, 0], is_seed[seeds] = -1, True
+    lists = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
+    numbers = *np.zeros((2, n), np.float32), np.zeros(n), np.empty(room)
+    extend(g, h, image, seeds, pool, odds, state, is_seed, lists, numbers)
+    return state[0, 0].astype(np.int64)
+
+
+@fast
+def extend(
+    g: Net, h: Net, image: NDArray, seeds: NDArray, pool: NDArray, odds: Odds,
+    state: NDArray, is_seed: NDArray, lists: tuple, numbers: tuple,
+) -> None:  # fmt: skip
+    """Nodes whose surroundings have changed are stale. The others wait in a heap."""
+    (seen, stale, waiting), (votes, due, filed, keys) = lists, numbers
+    stales, size, forth, back = np.int64(0), np.int64(0), np.int64(0), np.int64(1)
+    for u in range(len(image)):
         if image[u] >= 0:
             _pair(g, u, image[u], state[0])
             _pair(h, image[u], u, state[1])
-    is_seed, filed = np.zeros(n, np.bool_), zeros(2 * n).view(np.float64)
-    for u in seeds:
-        is_seed[u] = True
-    stale = [u for u in range(n) if image[u] < 0 and (is_seed[u] or state[0, 1, u] > 0)]
-    heap, forth, back = [(0.0, 0)][:0], np.int64(0), np.int64(1)
-    while stale or heap:
-        popped = len(stale) == 0
-        key, u = heapq.heappop(heap) if popped else (0.0, stale.pop())
+    for u in range(len(image)):
+        if image[u] < 0 and (is_seed[u] or state[0, 1, u] > 0):
+            stale[stales], stales = u, stales + 1
+    while stales or size:
+        popped = stales == 0
+        if popped:
+            key, u = keys[1], np.int64(waiting[1])
+            size = _pop(keys, waiting, size)
+        else:
+            key, u, stales = 0.0, np.int64(stale[stales - 1]), stales - 1
         if state[0, 0, u] >= 0 or (popped and key != filed[u]):
             continue
         v, _, margin = _choose(
@@ -204,45 +214,42 @@ def grow(g: Net, h: Net, image: NDArray, seeds: NDArray, pool: NDArray, odds: Od
             )
         if not popped or margin <= -key - 0.5:
             filed[u] = -margin
-            heapq.heappush(heap, (-margin, u))
+            size = _push(keys, waiting, size, -margin, u)
             continue
         _pair(g, u, v, state[0])
         _pair(h, v, u, state[1])
         if rival >= 0:
-            stale.append(rival)
+            stale[stales], stales = rival, stales + 1
         for e in range(g.starts[u], g.starts[u + 1]):
             w = np.int64(g.heads[e])
             if state[0, 0, w] < 0 and state[0, 1, w] >= due[w]:
-                stale.append(w)
+                stale[stales], stales = w, stales + 1
                 prefetch(g.heads, g.starts[w])
                 prefetch(g.signatures, w * g.signatures.shape[1])
-    return state[0, 0].astype(np.int64)
 
 
-@inlined
+@fast
 def _kept(g: Net, e: int, h: Net, v: int, x: int) -> float:
     """The agreement of arc e with the arc from v to x, if there is one."""
     low, high = h.starts[v], h.starts[v + 1]
     while low < high:
         middle = (low + high) >> 1
         if h.heads[middle] == x:
-            return _agreement(g.arcs, e, h.arcs, middle, 0)
+            return _agreement(g.arcs, e, h.arcs, middle, np.int64(0))
         low, high = (middle + 1, high) if h.heads[middle] < x else (low, middle)
     return 0.0
 
 
-@kernel
-def agreements(g: Net, h: Net, image: NDArray) -> NDArray:
+@fast
+def agreements(g: Net, h: Net, image: NDArray, kept: NDArray) -> None:
     """Of each arc with its image."""
-    kept = np.zeros(len(g.heads), np.float32)
     for u in range(len(image)):
         prefetch(h.heads, h.starts[image[min(u + 4, len(image) - 1)]])
         for e in range(g.starts[u], g.starts[u + 1]):
             kept[e] = _kept(g, e, h, image[u], image[g.heads[e]])
-    return kept
 
 
-@kernel
+@fast
 def _worth(g: Net, h: Net, image: NDArray, nodes: NDArray, inside: NDArray, odds: Odds) -> float:
     """The conserved edges at some nodes, less their features' misfit in the same unit."""
     total, unit = 0.0, odds.witness + g.miss + h.miss
@@ -259,24 +266,24 @@ def _worth(g: Net, h: Net, image: NDArray, nodes: NDArray, inside: NDArray, odds
     return total
 
 
-@kernel
+@fast
 def splice(
-    g: Net, h: Net, image: NDArray, other: NDArray, nodes: NDArray, ends: NDArray, odds: Odds
-) -> None:
-    """Give each run of `nodes` its partners in the other map, unless that is worse."""
-    inside, before = np.zeros(len(image), np.bool_), image.copy()
+    g: Net, h: Net, image: NDArray, other: NDArray, nodes: NDArray, ends: NDArray, odds: Odds,
+    inside: NDArray,
+) -> None:  # fmt: skip
+    """Give each run of `nodes` its partners in the other map, unless worse. `other` is spoiled."""
     for k in range(len(ends) - 1):
         run = nodes[ends[k] : ends[k + 1]]
         change = -_worth(g, h, image, run, inside, odds)
         for u in run:
-            image[u] = other[u]
+            image[u], other[u] = other[u], image[u]
         change += _worth(g, h, image, run, inside, odds)
         if change < -1e-6:
             for u in run:
-                image[u] = before[u]
+                image[u] = other[u]
 
 
-@kernel
+@fast
 def _closure(g: Net, u: int, h: Net, v: int, owner: NDArray, inside: NDArray) -> float:
     """How many triangles at u the surplus edges at v would close, were they carried back to g."""
     total, around = 0.0, g.heads[g.starts[u] : g.starts[u + 1]]
@@ -293,7 +300,6 @@ def _closure(g: Net, u: int, h: Net, v: int, owner: NDArray, inside: NDArray) ->
     return total
 
 
-@kernel
 def swap(
     g: Net, h: Net, image: NDArray, nodes: NDArray, movable: NDArray, odds: Odds
 ) -> tuple[float, NDArray]:
@@ -301,12 +307,20 @@ def swap(
 
     Returns the gain, and for each node the odds of the trades that it did not make.
     """
-    n, unit = len(image), odds.witness + g.miss + h.miss
-    owner, own, rivalry = zeros(n).view(np.int32), np.full(n, 1e30), np.zeros(n)
-    for u in range(n):
-        owner[image[u]] = u
-    votes, seen = zeros(2 * n).reshape(2, n), np.zeros((2, n + 1), np.int32)
-    inside, pair, gain = np.zeros(n, np.bool_), np.zeros(2, np.int64), 0.0
+    n, owner, rivalry = len(image), np.empty_like(image), np.zeros(len(image))
+    owner[image] = np.arange(n)
+    marks = np.zeros((2, n), np.float32), np.empty((2, n + 1), np.int32), np.zeros(n, bool)
+    room = *marks, owner, np.full(n, 1e30), np.zeros(2, np.int64)
+    return trade(g, h, image, nodes, movable, odds, rivalry, room), rivalry
+
+
+@fast
+def trade(
+    g: Net, h: Net, image: NDArray, nodes: NDArray, movable: NDArray, odds: Odds,
+    rivalry: NDArray, room: tuple,
+) -> float:  # fmt: skip
+    votes, seen, inside, owner, own, pair = room
+    n, unit, gain = len(image), odds.witness + g.miss + h.miss, 0.0
     for u in nodes:
         x, best, most = image[u], -1, 1e-6
         count = _witnesses(g, u, np.int64(GLANCE), h, image, odds.scan, votes[0], seen[0])
@@ -361,4 +375,4 @@ def swap(
                 own[w] = 1e30
                 for e in range(g.starts[w], g.starts[w + 1]):
                     own[g.heads[e]] = 1e30
-    return gain, rivalry
+    return gain

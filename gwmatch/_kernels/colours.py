@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import njit, strict
+from .heaps import _pop, _push
 from .memory import prefetch
 
 SCAN = 256  # between two hubs, triangles are estimated from this many neighbours
 KEY_BITS = 34  # of a hash; the bits above hold the cell
 
 
-@njit(nogil=True)
 def refine(
     starts: NDArray, heads: NDArray, marks: NDArray, cells: NDArray, settled: int, luck: int
 ) -> bool:
@@ -22,12 +22,20 @@ def refine(
     larger cell is then set apart and refinement resumes, until all cells are pairs (True) or a
     cell's sides differ in size (False).
     """
+    room = np.zeros((4, cells.shape[1] + 2), np.int64)
+    return split(starts, heads, marks, cells, cells[2].max() + 1, settled, luck, room)
+
+
+@strict
+def split(
+    starts: NDArray, heads: NDArray, marks: NDArray, cells: NDArray, count: int, settled: int,
+    luck: int, room: NDArray,
+) -> bool:  # fmt: skip
     order, place, cell, begin, end = cells[0], cells[1], cells[2], cells[3], cells[4]
-    n, count, unpaired = len(order), cell.max() + 1, 0
-    key, touched = np.zeros(n, np.int64), np.zeros(n, np.int64)
+    n, unpaired, key, touched, keys, ranked = len(order), 0, room[0], room[1], room[2], room[3]
     pairing = luck > 0
     while True:
-        found = 0
+        found = np.int64(0)
         if settled < count:
             for slot in range(begin[settled], end[settled]):
                 for e in range(starts[order[slot]], starts[order[slot] + 1]):
@@ -47,21 +55,19 @@ def refine(
                 v = order[begin[unpaired] + luck % (end[unpaired] - begin[unpaired])]
                 if (v >= n // 2) == (found == 1):
                     touched[found], key[v], found = v, 1, found + 1
-        if not found:
-            continue
-        keys = np.empty(found, np.int64)
         for k in range(found):
             v = touched[k]
-            keys[k], key[v] = cell[v] << KEY_BITS | key[v] & ((1 << KEY_BITS) - 1), 0
-        ranked, first = np.argsort(keys), 0
-        for last in range(1, found + 1):
-            if last < found and keys[ranked[last]] == keys[ranked[first]]:
-                continue
-            old, surplus = keys[ranked[first]] >> KEY_BITS, 0
-            if last - first < end[old] - begin[old]:  # move this group to a new cell at the end
+            _push(keys, ranked, k, cell[v] << KEY_BITS | key[v] & ((1 << KEY_BITS) - 1), v)
+            key[v] = 0
+        while found:
+            group, size, surplus = keys[1], 0, 0
+            while found and keys[1] == group:
+                touched[size], size = ranked[1], size + 1
+                found = _pop(keys, ranked, found)
+            old = group >> KEY_BITS
+            if size < end[old] - begin[old]:  # move this group to a new cell at the end
                 end[count] = end[old]
-                for k in range(first, last):
-                    v = touched[ranked[k]]
+                for v in touched[:size]:
                     end[old] -= 1
                     other = order[end[old]]
                     order[place[v]], place[other] = other, place[v]
@@ -70,10 +76,9 @@ def refine(
                 begin[count], count = end[old], count + 1
             if pairing and surplus:
                 return False
-            first = last
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def ball_hashes(starts: NDArray, heads: NDArray, size: int) -> NDArray:
     """Hash how each node's neighbourhood grows up to about `size` nodes, which shows its cycles."""
     n = len(starts) - 1
@@ -91,7 +96,7 @@ def ball_hashes(starts: NDArray, heads: NDArray, size: int) -> NDArray:
     return hashes
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def triangles(starts: NDArray, heads: NDArray) -> NDArray:
     """For each node, the sum over its edges of the triangles on each, and of their squares."""
     n = len(starts) - 1

@@ -6,18 +6,24 @@ from typing import Any
 import numba
 
 
-def njit(**options: Any) -> Callable[[Callable], Any]:
-    """A private function gets no way in from Python, which is a good part of its compile time.
+def njit(fastmath: Any = False, allocates: bool = False) -> Callable[[Callable], Any]:
+    """Compile time goes on what a kernel seldom needs, so each gets only what it asks for.
 
-    numba caches beside the source, or else in the user's cache folder.
+    Unless it `allocates`, it counts no references, and must not return an array. A private
+    function has no way in from Python. numba caches beside the source, or else in the user's
+    cache folder.
     """
 
     def decorate(function: Callable) -> Any:
         private = function.__name__.startswith("_")
-        lean = options | {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
+        options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "_nrt": allocates}
+        options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
         try:
-            return numba.njit(cache=not private, **lean)(function)
+            return numba.njit(cache=not private, **options)(function)
         except RuntimeError:  # neither can be written to
-            return numba.njit(**lean)(function)
+            return numba.njit(**options)(function)
 
     return decorate
+
+
+strict, fast = njit(), njit(fastmath=True)  # the second may reorder sums

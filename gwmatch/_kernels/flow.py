@@ -1,15 +1,14 @@
 """Exact solvers for linear transport, which are sequential by nature."""
 
-import heapq
-
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import njit, strict
+from .heaps import _pop, _push
 from .simplex import network_simplex
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def _gather(ends: NDArray, mass: NDArray, slot: NDArray) -> tuple[NDArray, NDArray]:
     """The distinct points among `ends`, and their masses. `slot` is all -1, and is left so."""
     points, totals, count = np.zeros(len(ends), np.int64), np.zeros(len(ends)), 0
@@ -22,7 +21,7 @@ def _gather(ends: NDArray, mass: NDArray, slot: NDArray) -> tuple[NDArray, NDArr
     return points[:count], totals[:count]
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def resolve_blocks(
     rows: NDArray, cols: NDArray, mass: NDArray, x: NDArray, y: NDArray, size: int
 ) -> tuple[NDArray, NDArray, NDArray]:
@@ -50,7 +49,6 @@ def resolve_blocks(
     return new_rows[:count], new_cols[:count], new_mass[:count]
 
 
-@njit(nogil=True)
 def sparse_assignment(
     starts: NDArray, cols: NDArray, cost: NDArray, forfeit: float, column: NDArray, price: NDArray
 ) -> tuple[NDArray]:
@@ -60,16 +58,25 @@ def sparse_assignment(
     matching and its prices, and overwrites them.
     """
     n, width = len(column), len(price)
-    owner, paid, distance = np.full(width, -1), np.zeros(n), np.full(width, np.inf)
-    for row in np.flatnonzero(column >= 0):
+    lists = np.full(width, -1), *np.empty((2, width), np.int64), np.empty(len(cols) + 3, np.int32)
+    numbers = np.zeros(n), np.full(width, np.inf), np.zeros(width), np.empty(len(cols) + 3)
+    augment(starts, cols, cost, forfeit, column, price, np.flatnonzero(column < 0), lists, numbers)
+    return (column,)
+
+
+@strict
+def augment(
+    starts: NDArray, cols: NDArray, cost: NDArray, forfeit: float, column: NDArray, price: NDArray,
+    unplaced: NDArray, lists: tuple, numbers: tuple,
+) -> None:  # fmt: skip
+    (owner, via, touched, waiting), (paid, distance, via_cost, keys) = lists, numbers
+    width = len(price)
+    for row in range(len(column)):
         for e in range(starts[row], starts[row + 1]):
             if cols[e] == column[row]:
                 owner[cols[e]], paid[row] = row, cost[e]
-    via, via_cost = np.zeros(width, np.int64), np.zeros(width)
-    heap, touched = [(0.0, 0)], [0]
-    for first in np.flatnonzero(column < 0):
-        heap.clear()
-        touched.clear()
+    for first in unplaced:
+        size, count = np.int64(0), 0
         row, base, reach, quitter, j = first, 0.0, np.inf, first, -1
         floor = -np.inf  # the distance of the last settled column
         while row >= 0:
@@ -80,13 +87,13 @@ def sparse_assignment(
                 d = max(base + cost[e] + price[k], floor)
                 if d < distance[k] and d < reach:
                     if distance[k] == np.inf:
-                        touched.append(k)
+                        touched[count], count = k, count + 1
                     distance[k], via[k], via_cost[k] = d, row, cost[e]
-                    heapq.heappush(heap, (d, k if owner[k] >= 0 else k - width))  # free first
+                    size = _push(keys, waiting, size, d, k - width * (owner[k] < 0))  # free first
             row, j = -1, -1
-            while heap and heap[0][0] < reach:
-                d, k = heapq.heappop(heap)
-                k %= width
+            while size and keys[1] < reach:
+                d, k = keys[1], waiting[1] % width
+                size = _pop(keys, waiting, size)
                 if d == distance[k]:
                     row, j, floor = owner[k], k, d
                     if row < 0:
@@ -94,7 +101,7 @@ def sparse_assignment(
                     else:
                         base = d - paid[row] - price[k]
                     break
-        for k in touched:
+        for k in touched[:count]:
             price[k] += max(reach - distance[k], 0.0)
             distance[k] = np.inf
         if j < 0:
@@ -103,4 +110,3 @@ def sparse_assignment(
             row = via[j]
             owner[j], paid[row] = row, via_cost[j]
             j, column[row] = column[row], j
-    return (column,)

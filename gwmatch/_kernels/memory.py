@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba import objmode, void
+from numba import void
 from numba.extending import intrinsic
-from numpy.typing import NDArray
-
-from .compiler import njit
 
 
 @intrinsic
@@ -26,11 +22,3 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         )
 
     return void(array, offset), emit
-
-
-@njit()
-def zeros(n: int) -> NDArray:
-    """From NumPy, which asks for huge pages: they make random access much faster."""
-    with objmode(array="float32[::1]"):
-        array = np.zeros(n, np.float32)
-    return array

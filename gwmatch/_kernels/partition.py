@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import fast, strict
 
 
-@njit(nogil=True, fastmath=True, error_model="numpy")
+@fast
 def _summarise(x: NDArray, low: int, high: int) -> tuple[float, int, float]:
     """Some points' scatter, widest axis and mean along it. x is by axis, with the weights last."""
     w, mass = x[-1, low:high], 0.0
@@ -25,13 +25,12 @@ def _summarise(x: NDArray, low: int, high: int) -> tuple[float, int, float]:
     return scatter, axis, middle
 
 
-@njit(nogil=True)
+@strict
 def _swap(values: NDArray, early: NDArray, late: NDArray, count: int) -> None:
     for s in range(count):
         values[early[s]], values[late[s]] = values[late[s]], values[early[s]]
 
 
-@njit(nogil=True)
 def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray, ...]:
     """Cut points into `count` cells, always halving the cell with the most scatter.
 
@@ -39,15 +38,23 @@ def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray,
     is cut from its parent in step c, so the cells below any smaller count form a partition too.
     """
     n, dim = points.shape
-    x, index = np.empty((dim + 1, n), np.float32), np.empty(n, np.uint32)
-    for i in range(n):  # a cell's points are kept together, so they are read in sequence
-        x[dim, i], index[i] = weights[i], i
+    x = np.empty((dim + 1, n), np.float32)  # a cell's points are kept together, and read in turn
+    index, cell, lists = np.arange(n), np.empty(n, np.int64), np.zeros((4, count), np.int64)
+    room = *lists, *np.zeros((2, count)), *np.empty((2, n + 1), np.uint32)
+    halve(points, weights, x, index, cell, room)
+    return cell, lists[0], index
+
+
+@strict
+def halve(
+    points: NDArray, weights: NDArray, x: NDArray, index: NDArray, cell: NDArray, room: tuple
+) -> None:
+    parent, axis, begin, end, scatter, middle, early, late = room
+    (n, dim), count = points.shape, len(parent)
+    for i in range(n):
+        x[dim, i] = weights[i]
         for k in range(dim):
             x[k, i] = points[i, k]
-    early, late = np.empty(n + 1, np.uint32), np.empty(n + 1, np.uint32)
-    parent, axis = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    begin, end = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    scatter, middle = np.zeros(count), np.zeros(count)
     end[0] = n
     scatter[0], axis[0], middle[0] = _summarise(x, begin[0], end[0])
     for new in range(1, count):
@@ -59,7 +66,7 @@ def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray,
         for i in range(len(keys)):
             below += keys[i] <= pivot
         swaps = found = 0
-        if below in (0, len(keys)):  # equal points: any cut will do
+        if below == 0 or below == len(keys):  # equal points: any cut will do
             below = len(keys) // 2
         else:  # list the points on the wrong side, without a branch that would be mispredicted
             for i in range(below):
@@ -75,24 +82,20 @@ def split_cells(points: NDArray, weights: NDArray, count: int) -> tuple[NDArray,
         end[old] = begin[new]
         for c in (old, new):
             scatter[c], axis[c], middle[c] = _summarise(x, begin[c], end[c])
-    cell = np.empty(n, np.int64)
     for c in range(count):
         for slot in range(begin[c], end[c]):
             cell[index[slot]] = c
-    return cell, parent, index.astype(np.int64)
 
 
-@njit(nogil=True, fastmath=True)
-def cell_sums(cell: NDArray, count: int, w: NDArray, x: NDArray) -> tuple[NDArray]:
-    sums = np.zeros((count, x.shape[1]))
+@fast
+def cell_sums(cell: NDArray, w: NDArray, x: NDArray, sums: NDArray) -> None:
     for i in range(len(x)):
         row = sums[cell[i]]
         for k in range(x.shape[1]):
             row[k] += w[i] * x[i, k]
-    return (sums,)
 
 
-@njit(nogil=True)
+@strict
 def _partition(
     order: NDArray, key: NDArray, w: NDArray, low: int, high: int, pivot: float
 ) -> tuple[int, float]:
@@ -106,7 +109,7 @@ def _partition(
     return low, mass
 
 
-@njit(nogil=True, fastmath=True)
+@fast
 def _project(x: NDArray, order: NDArray, line: NDArray, key: NDArray, low: int, high: int) -> float:
     total = 0.0
     for slot in range(low, high):
@@ -118,7 +121,6 @@ def _project(x: NDArray, order: NDArray, line: NDArray, key: NDArray, low: int, 
     return total / (high - low)
 
 
-@njit(nogil=True)
 def joint_orders(
     x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray
 ) -> tuple[NDArray, NDArray]:
@@ -129,9 +131,19 @@ def joint_orders(
     """
     ox, oy = np.arange(len(x)), np.arange(len(y))
     kx, ky, line = np.zeros(len(x)), np.zeros(len(y)), np.zeros(x.shape[1], np.float32)
-    stack = [(0, len(x), 0, len(y), 0.0)]  # two ranges, and the mass by which x starts later
-    while stack:
-        x0, x1, y0, y1, lead = stack.pop()
+    stack = np.empty((len(x) + 1, 5))
+    stack[0] = 0, len(x), 0, len(y), 0  # two ranges, and the mass by which x starts later
+    halve_both(x, a, y, b, luck, (ox, oy, kx, ky, line, stack))
+    return ox, oy
+
+
+@strict
+def halve_both(x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray, room: tuple) -> None:
+    (ox, oy, kx, ky, line, stack), size = room, 1
+    while size:
+        size -= 1
+        top, rest = stack[size], stack[size + 1]
+        x0, x1, y0, y1, lead = int(top[0]), int(top[1]), int(top[2]), int(top[3]), top[4]
         if x1 - x0 < 2 or y1 - y0 < 2:
             continue
         first = x0 + int(luck[(x0 + x1) // 2] * (x1 - x0))
@@ -158,12 +170,11 @@ def joint_orders(
                 low, due = middle, due - mass
         while low < high and b[oy[low]] < 2 * due:
             low, due = low + 1, due - b[oy[low]]
-        stack.append((x0, cut, y0, low, lead))
-        stack.append((cut, x1, low, y1, due))
-    return ox, oy
+        top[1], top[3], size = cut, low, size + 2
+        rest[0], rest[1], rest[2], rest[3], rest[4] = cut, x1, low, y1, due
 
 
-@njit(nogil=True, fastmath=True)
+@fast
 def _cheapest_partner(x: NDArray, w: NDArray, i: int) -> tuple[float, int]:
     least, partner = 1e300, i
     for j in range(len(x)):
@@ -177,11 +188,18 @@ def _cheapest_partner(x: NDArray, w: NDArray, i: int) -> tuple[float, int]:
     return least, partner
 
 
-@njit(nogil=True)
 def merge_cells(x: NDArray, w: NDArray, count: int) -> tuple[NDArray]:
     """Ward's clustering of weighted points into `count` groups. It overwrites x and w."""
+    group = np.arange(len(x))
+    merge(x, w, count, group, np.zeros(len(x)), np.zeros_like(group))
+    return ((np.cumsum(w > 0) - 1)[group],)
+
+
+@strict
+def merge(
+    x: NDArray, w: NDArray, count: int, group: NDArray, price: NDArray, partner: NDArray
+) -> None:
     n = len(x)
-    group, price, partner = np.arange(n), np.zeros(n), np.zeros(n, np.int64)
     for i in range(n):
         price[i], partner[i] = _cheapest_partner(x, w, i)
     for _ in range(n - count):
@@ -194,11 +212,5 @@ def merge_cells(x: NDArray, w: NDArray, count: int) -> tuple[NDArray]:
         w[i], w[j], price[j] = w[i] + w[j], 0.0, np.inf
         for c in range(n):
             group[c] = i if group[c] == j else group[c]
-            if w[c] > 0 and partner[c] in (i, j):
+            if w[c] > 0 and (partner[c] == i or partner[c] == j):
                 price[c], partner[c] = _cheapest_partner(x, w, c)
-    number = 0
-    for c in range(n):
-        partner[c], number = number, number + (w[c] > 0)
-    for c in range(n):
-        group[c] = partner[group[c]]
-    return (group,)

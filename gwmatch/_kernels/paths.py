@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import njit, strict
+from .heaps import _pop, _push
 
 Arcs = tuple[NDArray, NDArray, NDArray]  # where each node's arcs begin, their heads and lengths
 
 
-@njit(nogil=True)
+@strict
 def _flood(
     arcs: Arcs, source: int, distance: NDArray, keys: NDArray, nodes: NDArray, reached: NDArray
 ) -> int:
@@ -17,32 +18,21 @@ def _flood(
     `keys` and `nodes` are room for a binary heap, which may hold outdated entries.
     """
     starts, heads, lengths = arcs
-    distance[source], keys[1], nodes[1], size, count = 0.0, 0.0, source, 1, 0
+    distance[source], keys[1], nodes[1], size, count = 0.0, 0.0, source, np.int64(1), 0
     while size:
-        near, node, last, slot = keys[1], nodes[1], keys[size], 1
-        keys[size] = np.inf
-        size -= 1
-        while 2 * slot <= size:
-            child = 2 * slot + (keys[2 * slot + 1] < keys[2 * slot])
-            if keys[child] >= last:
-                break
-            keys[slot], nodes[slot], slot = keys[child], nodes[child], child
-        keys[slot], nodes[slot] = last, nodes[size + 1]
+        near, node = keys[1], nodes[1]
+        size = _pop(keys, nodes, size)
         if near > distance[node]:
             continue
         reached[count], count = node, count + 1
         for arc in range(starts[node], starts[node + 1]):
             head, far = heads[arc], near + lengths[arc]
             if far < distance[head]:
-                distance[head] = far
-                slot = size = size + 1
-                while slot > 1 and keys[slot // 2] > far:
-                    keys[slot], nodes[slot], slot = keys[slot // 2], nodes[slot // 2], slot // 2
-                keys[slot], nodes[slot] = far, head
+                distance[head], size = far, _push(keys, nodes, size, far, np.int64(head))
     return count
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def distances(arcs: Arcs, sources: NDArray, out: NDArray) -> None:
     """Fill each source's row of `out`, which starts as infinite."""
     room = len(arcs[1]) + 3
@@ -51,7 +41,7 @@ def distances(arcs: Arcs, sources: NDArray, out: NDArray) -> None:
         _flood(arcs, sources[k], out[k], keys, nodes, reached)
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def between(arcs: Arcs, sources: NDArray, targets: NDArray, limit: float) -> NDArray:
     """From each source to its target, or `limit` if that is less."""
     room, out = len(arcs[1]) + 3, np.empty(len(sources))
@@ -65,7 +55,7 @@ def between(arcs: Arcs, sources: NDArray, targets: NDArray, limit: float) -> NDA
     return out
 
 
-@njit(nogil=True, fastmath={"nnan", "nsz"})
+@njit(fastmath={"nnan", "nsz"}, allocates=True)
 def sweep(arcs: Arcs, orders: NDArray, table: NDArray) -> None:
     """The same for many sources at once, as columns that start at 0 in the source's row.
 
@@ -90,7 +80,7 @@ def sweep(arcs: Arcs, orders: NDArray, table: NDArray) -> None:
                 changed[node] = clock = clock + 1
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def cover(arcs: Arcs, order: NDArray, radii: NDArray) -> tuple[NDArray, NDArray]:
     """Seeds that leave no node further off than the last radius, and each node's nearest seed.
 

@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import fast, njit
 
 ALONG = 0.1  # the weight of a gap along the surface; across it, the weight is 1 more
-fast = njit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @fast
@@ -31,10 +30,10 @@ def step(
 ) -> float:
     """One Gauss-Newton step, in place, on the `keep` points closest to their partners' planes.
 
-    A plane is a point and a normal, and `room` has 8 rows as long as x and at least 64.
+    A plane is a point and a normal, and `room` has 15 rows as long as x and at least 8.
     Returns the root mean square miss before the step.
     """
-    misses, system, row = room[0, : len(x)], room[7, :56].reshape(7, 8), room[7, 56:64]
+    misses, system, row = room[0, : len(x)], room[7:14], room[14]
     for i in range(len(x)):
         across = square = 0.0
         for k in range(3):
@@ -44,7 +43,9 @@ def step(
             across, square = across + gap * planes[near[i], 3 + k], square + gap * gap
         misses[i] = across * across + ALONG * square
     limit, total, count, inertia = _limit(misses, keep), 0.0, 0, 1e-30
-    system[:] = 0
+    for p in range(7):
+        for q in range(8):
+            system[p, q] = 0
     for i in range(len(x)):
         if misses[i] <= limit:
             total, count, row[6], row[7] = total + misses[i], count + 1, 0.0, 0.0
@@ -88,13 +89,13 @@ def step(
     return np.sqrt(total / count)
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def screen(
     poses: NDArray, x: NDArray, planes: NDArray, grid: NDArray, box: NDArray, keep: int, steps: int
 ) -> NDArray:
     """Step each pose, with partners looked up in a grid whose corner and pitch are `box`."""
     misses, near = np.empty(len(poses)), np.empty(len(x), np.int64)
-    room, flat, side = np.empty((8, max(len(x), 64))), grid.ravel(), len(grid)
+    room, flat, side = np.empty((15, max(len(x), 8))), grid.ravel(), len(grid)
     for h in range(len(poses)):
         pose = poses[h]
         for _ in range(steps):

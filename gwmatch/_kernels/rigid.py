@@ -3,12 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
-
-fast = njit(nogil=True, fastmath=True, error_model="numpy")
+from .compiler import njit, strict
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def rotations(moments: NDArray) -> NDArray:
     """For each 3 x 3 matrix M, the proper rotation R with the largest `<R, M>`.
 
@@ -43,7 +41,7 @@ def rotations(moments: NDArray) -> NDArray:
     return out
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def moments(starts: NDArray, heads: NDArray, pulls: NDArray, z: NDArray) -> NDArray:
     """For each node, the sum over its arcs of the arc in z times the arc's pull, transposed."""
     out = np.zeros((len(z), 3, 3))
@@ -56,7 +54,7 @@ def moments(starts: NDArray, heads: NDArray, pulls: NDArray, z: NDArray) -> NDAr
     return out
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def forces(starts: NDArray, heads: NDArray, pulls: NDArray, turn: NDArray) -> NDArray:
     """For each node, the sum of its arcs' pulls, turned by the mean rotation of their ends."""
     out = np.zeros((len(turn), 3))
@@ -70,7 +68,7 @@ def forces(starts: NDArray, heads: NDArray, pulls: NDArray, turn: NDArray) -> ND
     return out
 
 
-@njit(inline="always")
+@strict
 def _gap(x: NDArray, i: int, y: NDArray, j: int) -> float:
     total = np.float32(0)
     for k in range(x.shape[1]):
@@ -78,7 +76,7 @@ def _gap(x: NDArray, i: int, y: NDArray, j: int) -> float:
     return total
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def walk(
     x: NDArray, y: NDArray, around_x: tuple, around_y: tuple, partner: NDArray
 ) -> tuple[NDArray, NDArray]:
@@ -97,7 +95,7 @@ def walk(
         while here != best:
             here = best
             for arc in range(around_y[0][here], around_y[0][here + 1]):
-                j = around_y[1][arc]
+                j = np.int64(around_y[1][arc])
                 gap = _gap(x, i, y, j)
                 best, least = (j, gap) if gap < least else (best, least)
         partner[i], gaps[i] = best, least

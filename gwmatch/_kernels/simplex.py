@@ -8,13 +8,14 @@ which rules out cycling (Cunningham 1976).
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import njit, strict
 
 PARENT, CHILD, AFTER, BEFORE, DEPTH = range(5)  # the columns of a tree
-exact = njit(nogil=True, fastmath={"nnan", "nsz"}, error_model="numpy")
+IN_ORDER = {"nnan", "nsz"}  # enough to vectorise a minimum, and reorders no sum
+exact = njit(IN_ORDER)
 
 
-@njit(inline="always")
+@strict
 def _relink(tree: NDArray, node: int, above: int) -> None:
     """Move a node under a new parent."""
     before, after = tree[node, BEFORE], tree[node, AFTER]
@@ -31,7 +32,7 @@ def _relink(tree: NDArray, node: int, above: int) -> None:
     tree[above, CHILD] = node
 
 
-@njit(inline="always")
+@strict
 def _next(tree: NDArray, node: int, top: int) -> int:
     """In a walk through the subtree of `top` that visits parents first; -1 at its end."""
     if tree[node, CHILD] >= 0:
@@ -148,7 +149,7 @@ def entries(
     return count
 
 
-@exact
+@njit(IN_ORDER, allocates=True)
 def network_simplex(cost: NDArray, a: NDArray, b: NDArray) -> tuple[NDArray, ...]:
     """An optimal vertex, as (rows, columns, masses, the columns' potential), for costs in [0, 1].
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
-from .simplex import entries, exact, pivot, reprice, staircase
+from .compiler import njit, strict
+from .simplex import IN_ORDER, entries, exact, pivot, reprice, staircase
 
 ORDERS = 5  # of each space's points: by eccentricity, and by distance from far-apart points
 RIVAL = 1.08  # a second start descends too if its loss is within this factor of the best's
@@ -30,13 +30,13 @@ class Shelf(NamedTuple):
     categories: NDArray
 
 
-@njit(inline="always")
+@strict
 def _mix(x: int) -> int:
     x = (x ^ (x >> u64(31))) * u64(0x9E3779B97F4A7C15)
     return (x ^ (x >> u64(29))) * u64(0xBF58476D1CE4E5B9) + u64(1)
 
 
-@njit(nogil=True)
+@njit(allocates=True)
 def colours(codes: NDArray, colour: NDArray) -> NDArray:
     """A distinct colour for each point that does not depend on their order, up to symmetry.
 
@@ -104,14 +104,14 @@ def _gradient(
                 row[j] -= (a0 * s0[j] + a1 * s1[j]) + (a2 * s2[j] + a3 * s3[j])
 
 
-@exact
+@njit(IN_ORDER, allocates=True)
 def _view(shelf: Shelf, item: int) -> tuple[int, NDArray, NDArray]:
     start, n = shelf.starts[item], shelf.starts[item + 1] - shelf.starts[item]
     cost = shelf.costs[shelf.corners[item] : shelf.corners[item] + n * n]
     return start, cost.reshape(n, n), shelf.weights[start : start + n]
 
 
-@exact
+@njit(IN_ORDER, allocates=True)
 def _narrowed(cost: NDArray, w: NDArray, width: int) -> tuple[NDArray, float, float, float]:
     """Centred, at unit size, padded and in float32; and the mean, mean square and size."""
     n, mean, square = len(w), 0.0, 0.0
@@ -127,7 +127,7 @@ def _narrowed(cost: NDArray, w: NDArray, width: int) -> tuple[NDArray, float, fl
     return out, mean, square, size
 
 
-@exact
+@njit(IN_ORDER, allocates=True)
 def solve(shelf: Shelf, x: int, y: int, alpha: float) -> tuple[float, NDArray, NDArray, NDArray]:
     """The loss and the entries of a plan, by Frank-Wolfe steps between vertices.
 
@@ -191,7 +191,7 @@ def solve(shelf: Shelf, x: int, y: int, alpha: float) -> tuple[float, NDArray, N
     return _loss(A, B, M, alpha, kept[0], kept[1], kept[2]), kept[0], kept[1], kept[2]
 
 
-@exact
+@njit(IN_ORDER, allocates=True)
 def losses(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float) -> NDArray:
     out = np.empty(len(xs))
     for k in range(len(xs)):

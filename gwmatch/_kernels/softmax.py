@@ -8,13 +8,12 @@ Small dimensions are padded to multiples of 4 for register reuse.
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit
+from .compiler import fast
 from .reference import LOG_FLOOR
 
 TILE = 256
 LOG_NEAR = -17.0  # a smaller share is lost in float32 beside the largest
 f32 = np.float32
-fast = njit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @fast
@@ -104,17 +103,30 @@ def _add_products(x: NDArray, rows: NDArray, y: NDArray, cols: NDArray, out: NDA
                 out[rows[p + k], cols[q + 1]] += b
 
 
-@fast
+def tiles(dim: int, rank: int) -> tuple[NDArray, ...]:
+    """Room for a tile's basis twice, its shares, three rows, and the numbers of its groups."""
+    dim, rank = (dim + 3) // 4 * 4, (rank + 3) // 4 * 4
+    room = np.zeros((2 * dim + rank + 3, TILE), f32)
+    room[-1] = 1
+    return room[:dim], room[dim : 2 * dim], room[2 * dim : -3], *room[-3:], np.zeros(rank, np.int64)
+
+
 def group_sums(
     basis: NDArray, weights: NDArray, coldness: NDArray, logits: NDArray
 ) -> tuple[NDArray, NDArray]:
-    batch, dim, rank = logits.shape
-    x = np.zeros(((dim + 3) // 4 * 4, TILE), f32)
-    z = np.zeros(((rank + 3) // 4 * 4, TILE), f32)
-    scaled = np.zeros((len(x), TILE), f32)
-    total, cold, root = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
-    sums, overlap = np.zeros((batch, len(x), rank + 1)), np.zeros((batch, rank + 1, rank + 1))
-    axes, groups = np.arange(len(x)), np.zeros(len(z), np.int64)
+    (batch, dim, rank), room = logits.shape, tiles(*logits.shape[1:])
+    axes = np.arange(len(room[0]))
+    sums, overlap = np.zeros((batch, len(axes), rank + 1)), np.zeros((batch, rank + 1, rank + 1))
+    add_groups(basis, weights, coldness, logits, room, axes, sums, overlap)
+    return sums[:, :dim, :rank], overlap[:, :rank, :rank]
+
+
+@fast
+def add_groups(
+    basis: NDArray, weights: NDArray, coldness: NDArray, logits: NDArray, room: tuple,
+    axes: NDArray, sums: NDArray, overlap: NDArray,
+) -> None:  # fmt: skip
+    (batch, dim, rank), (x, scaled, z, total, root, cold, groups) = logits.shape, room
     for start in range(0, len(basis), TILE):
         count = _load(basis, coldness, start, x, cold)
         # z will hold the memberships times root, so that z z^T is the overlap.
@@ -136,34 +148,28 @@ def group_sums(
                 for i in range(TILE):
                     z[k, i] *= total[i]
             padded = groups[: (active + 3) // 4 * 4]
-            padded[active:] = rank  # padding adds to a spare column
+            for k in range(active, len(padded)):
+                padded[k] = rank  # padding adds to a spare column
             _add_products(scaled, axes, z, padded, sums[b])
             _add_products(z, padded, z, padded, overlap[b])
     for b in range(batch):
         for d in range(dim):  # as in the twin, no group is ever quite empty
-            least = np.exp(LOG_FLOOR) * sums[b, d, :rank].sum()
+            least = 0.0
+            for k in range(rank):
+                least += np.exp(LOG_FLOOR) * sums[b, d, k]
             for k in range(rank):
                 sums[b, d, k] += least
         for k in range(rank):
             for j in range(k):
                 overlap[b, j, k] = overlap[b, k, j]
-    return sums[:, :dim, :rank], overlap[:, :rank, :rank]
 
 
 @fast
 def factor(
-    basis: NDArray,
-    weights: NDArray,
-    coldness: NDArray,
-    logits: NDArray,
-    keep: NDArray,
-    refill: NDArray,
-    out: NDArray,
-) -> None:
-    dim, rank = logits.shape
-    x, z = np.zeros(((dim + 3) // 4 * 4, TILE), f32), np.zeros((rank, TILE), f32)
-    total, cold, freed = np.zeros(TILE, f32), np.ones(TILE, f32), np.zeros(TILE, f32)
-    groups = np.zeros(rank, np.int64)
+    basis: NDArray, weights: NDArray, coldness: NDArray, logits: NDArray, keep: NDArray,
+    refill: NDArray, room: tuple, out: NDArray,
+) -> None:  # fmt: skip
+    rank, (x, _, z, total, freed, cold, groups) = logits.shape[1], room
     for start in range(0, len(basis), TILE):
         count = _load(basis, coldness, start, x, cold)
         active = _shares(x, logits, cold, z, total, groups)

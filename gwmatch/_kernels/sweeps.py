@@ -1,10 +1,11 @@
-"""Sinkhorn's passes, fused for float32 on a CPU: each reads or computes an entry only once."""
+"""Sinkhorn's passes, fused for a CPU: each reads or computes an entry only once."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .compiler import fast, njit
 from .reference import LOG_CUT
-from .softmax import _exp, f32, fast
+from .softmax import _exp, f32
 
 
 @fast
@@ -36,8 +37,11 @@ def gibbs(cost: NDArray, g: NDArray, epsilon: float, out: NDArray, top: NDArray)
 
 
 @fast
-def sweep(kernel: NDArray, v: NDArray, a: NDArray, u: NDArray) -> NDArray:
-    columns, last = np.zeros(len(v), f32), len(a) - 1
+def sweep(kernel: NDArray, v: NDArray, a: NDArray, u: NDArray, columns: NDArray) -> None:
+    """In either precision."""
+    last = len(a) - 1
+    for j in range(len(v)):
+        columns[j] = 0
     for i in range(0, len(a), 4):  # four rows share the loads and stores of the vectors
         i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
         k0, k1, k2, k3 = kernel[i], kernel[i1], kernel[i2], kernel[i3]
@@ -51,21 +55,21 @@ def sweep(kernel: NDArray, v: NDArray, a: NDArray, u: NDArray) -> NDArray:
         s0, s1, s2, s3 = u[i], u[i1] * f32(i < i1), u[i2] * f32(i1 < i2), u[i3] * f32(i2 < i3)
         for j in range(len(v)):
             columns[j] += s0 * k0[j] + s1 * k1[j] + s2 * k2[j] + s3 * k3[j]
-    return columns
 
 
 @fast
-def balance(kernels: NDArray, v: NDArray, a: NDArray, b: NDArray, count: int) -> None:
+def balance(
+    kernels: NDArray, v: NDArray, a: NDArray, b: NDArray, count: int, u: NDArray, columns: NDArray
+) -> None:
     """One item after another, so that its kernel stays in cache. It overwrites v."""
-    u = np.zeros(len(a), f32)
     for item in range(len(kernels)):
         for _ in range(count):
-            columns = sweep(kernels[item], v[item], a, u)
+            sweep(kernels[item], v[item], a, u, columns)
             for j in range(len(b)):
                 v[item, j] = b[j] / columns[j]
 
 
-@fast
+@njit(fastmath=True, allocates=True)
 def stream(left: NDArray, right: NDArray, a: NDArray, softmax: NDArray) -> NDArray:
     """`right` comes transposed, and both have a multiple of four factors."""
     z, columns = np.zeros(right.shape[1], f32), np.zeros(right.shape[1], f32)

@@ -17,8 +17,8 @@ from ..adapters.arrays import as_weights
 from ..adapters.features import Features, as_table
 from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection
-from ..problem.cells import Cells
 from ..matrices import Matrix
+from ..problem.cells import Cells
 from ..solvers.base import require_positive
 from ..space import Space
 from ..transport.exact import monotone

@@ -17,13 +17,13 @@ from ..factorize import build
 from ..matrices import Pattern, Sparse
 from ..problem.measure import Measure
 from ..results.clustering import Clustering, from_memberships
+from ..routes.job import Job
+from ..routes.problems import structure
 from ..solvers import communities
 from ..solvers.base import require_positive
 from ..solvers.grouping import kmeans
 from ..space import Space
 from .inputs import EdgeOptions, as_many, measured
-from ..routes.job import Job
-from ..routes.problems import structure
 
 if TYPE_CHECKING:
     from ..results.matching import Matching

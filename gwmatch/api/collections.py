@@ -12,9 +12,9 @@ from .._kernels.threads import in_parallel, one_thread
 from ..adapters.features import Features, check_alpha, own_features
 from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection, Options
+from ..routes.job import Job, checked
 from ..solvers.base import Solver
 from ..space import Space
-from ..routes.job import Job, checked
 
 Named = list[tuple[str, Any]]
 

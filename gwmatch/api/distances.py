@@ -14,14 +14,14 @@ from .._limits import require_memory
 from ..autodiff import root
 from ..bulk import bounds
 from ..bulk.matrix import fill
+from ..routes.job import Job
+from ..routes.terms import read_terms
 from ..solvers.base import Solver, require_positive
 from ..solvers.frank_wolfe import FrankWolfe
 from ..space import Space
 from .collections import Named, collect, listed
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, EdgeOptions, as_many
-from ..routes.job import Job
-from ..routes.terms import read_terms
 
 
 def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ..autodiff import change, no_gradient
 from ..matrices import Matrix, wide
-from ..problem.measure import Measure
 from ..problem.loss import fused
-from ..transport.exact import certified
+from ..problem.measure import Measure
 from ..routes.job import Job
 from ..routes.problems import structure
+from ..transport.exact import certified
 
 DUAL_LIMIT = 4096**2  # pairs of points up to which the weights' gradient is solved for
 

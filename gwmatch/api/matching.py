@@ -15,17 +15,17 @@ from torch import Tensor
 from .._limits import require_memory
 from ..marginals import BALANCED, Rule
 from ..matrices import Sparse, wide
+from ..refine.general import point_map, sparsify
 from ..results.coupling import Coupling
 from ..results.matching import Matching
-from ..solvers.base import Solver
-from ..refine.general import point_map, sparsify
-from ..space import Space
 from ..routes import clouds
-from .inputs import EdgeOptions, as_spaces
 from ..routes.job import Job, Outcome
 from ..routes.problems import plan_loss
 from ..routes.scans import without_strays
 from ..routes.terms import NO_TERMS, read_terms
+from ..solvers.base import Solver
+from ..space import Space
+from .inputs import EdgeOptions, as_spaces
 
 LEFT_OUT = 0.1  # a point with less than this share of a typical point's mass is unmatched
 LEAST_BYTES = 500  # for each point; the leanest route takes more

@@ -8,15 +8,15 @@ from ..autodiff import no_gradient
 from ..matrices import Factored, wide
 from ..problem.loss import Problem
 from ..results.solution import Solution
+from ..routes.job import Job
+from ..routes.problems import as_given, prepare
+from ..routes.terms import read_terms
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, as_spaces
-from ..routes.job import Job
-from ..routes.problems import as_given, prepare
-from ..routes.terms import read_terms
 
 OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
 

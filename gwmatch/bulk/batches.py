@@ -12,11 +12,11 @@ from torch import Tensor
 
 from .._kernels.reference import LOG_CUT
 from ..adapters.features import joined
-from ..matrices import Dense, Matrix, row_blocks, wide
-from ..problem.measure import Measure
-from ..problem.loss import Problem
-from ..problem.anneal import anneal, steady
 from ..initialise.starts import gaps
+from ..matrices import Dense, Matrix, row_blocks, wide
+from ..problem.anneal import anneal, steady
+from ..problem.loss import Problem
+from ..problem.measure import Measure
 from ..transport.exact import make_feasible
 from ..transport.sinkhorn import sinkhorn
 from .items import Item, far_points

@@ -15,15 +15,15 @@ from .._kernels import small
 from .._kernels.guard import guarded
 from .._kernels.threads import one_thread
 from ..adapters.features import joined
-from ..problem.cells import Hierarchy
+from ..initialise.search import Round, Search
+from ..initialise.starts import STARTS
 from ..matrices import Matrix, Sparse, wide
+from ..problem.cells import Hierarchy
 from ..problem.loss import Problem, fused
+from ..refine.general import harden, refine
 from ..solvers.base import Solver
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
-from ..refine.general import harden, refine
-from ..initialise.search import Round, Search
-from ..initialise.starts import STARTS
 from .batches import Stack
 from .items import SMALL, Item, shelve
 

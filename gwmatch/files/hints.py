@@ -10,7 +10,18 @@ from typing import Any
 
 from ..space import Space
 from . import decoding
-from .tables import ENDS, HEADS, IDS, TAILS, TITLE_LINES, UNNAMED, Table, cells_of, is_number, numbers
+from .tables import (
+    ENDS,
+    HEADS,
+    IDS,
+    TAILS,
+    TITLE_LINES,
+    UNNAMED,
+    Table,
+    cells_of,
+    is_number,
+    numbers,
+)
 from .writing import spreadsheet_text
 
 

@@ -12,13 +12,13 @@ import torch
 from torch import Generator, Tensor
 
 from .._kernels.threads import small_steps
-from ..problem.cells import Hierarchy
 from ..marginals import Rule
 from ..matrices import Dense
-from ..problem.measure import Measure
-from ..problem.loss import Problem
-from ..transport.sinkhorn import sinkhorn
 from ..problem.anneal import anneal, cooling
+from ..problem.cells import Hierarchy
+from ..problem.loss import Problem
+from ..problem.measure import Measure
+from ..transport.sinkhorn import sinkhorn
 from .starts import STARTS, placements
 
 START_EPSILON = 0.2  # of a start's spread: sharp enough that the first step remembers it

@@ -8,8 +8,8 @@ from math import ceil, inf
 import torch
 from torch import Generator, Tensor
 
-from ..problem.measure import AXES
 from ..problem.loss import Problem
+from ..problem.measure import AXES
 
 PINS = 4  # three points fix a place on a surface; the fourth settles most ties in a graph
 TRIES, CHUNK = 20, 256  # placements screened for each one kept, and at once

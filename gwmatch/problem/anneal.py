@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._iterate import Step
 from ..matrices import Dense, Matrix, Sparse
-from .loss import Problem
 from ..transport.sinkhorn import dual_value, sinkhorn
+from .loss import Problem
 
 # From a step's number and the loss before it, to its epsilon and whether that has settled.
 Schedule = Callable[[int, Tensor], tuple[float, bool]]

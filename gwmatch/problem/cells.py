@@ -10,8 +10,8 @@ from torch import Tensor
 from .. import _kernels
 from .._kernels.threads import in_parallel, small_steps
 from ..matrices import Dense, Matrix, Sparse
-from .measure import AXES, Measure
 from .loss import Problem
+from .measure import AXES, Measure
 
 
 class Cells:

@@ -10,11 +10,11 @@ from torch import Generator, Tensor
 from .. import _kernels
 from .._iterate import Run, iterate
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
+from ..problem.anneal import anneal
 from ..problem.loss import Problem
 from ..transport.candidates import SEARCH_AXES, candidates, embed, neighbours, orders, polish
 from ..transport.clouds import DENSE_ENTRIES, settle, strongest
 from ..transport.exact import exact, make_feasible, monotone
-from ..problem.anneal import anneal
 
 SOFTNESS = 0.05  # epsilon as a share of the loss
 TOL = 0.03

@@ -15,7 +15,14 @@ import torch
 from numpy.typing import NDArray
 
 from ..files import decoding, ply, spaces
-from ..files.writing import RESULTS, check_output, replacing, spreadsheet_text, write_matrix, writing_csv
+from ..files.writing import (
+    RESULTS,
+    check_output,
+    replacing,
+    spreadsheet_text,
+    write_matrix,
+    writing_csv,
+)
 from ..space import Space
 from .clustering import Clustering
 from .colours import of_groups, of_match

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..adapters.features import as_codes
-from ..refine.clouds.rigid import Transform, fit
 from ..matrices import Factored, Matrix, Sparse, row_blocks
+from ..refine.clouds.rigid import Transform, fit
 from ..transport.candidates import nearest
 from .coupling import Coupling, like
 

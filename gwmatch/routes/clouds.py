@@ -13,17 +13,17 @@ from torch import Tensor
 from .._iterate import iterate
 from .._kernels.threads import in_parallel, one_thread, small_steps
 from ..adapters.points import matrix_metric, point_metric
-from ..refine.clouds import geometries, scans
 from ..factorize import COST_RANK, DENSE_POINTS, build
-from ..problem.cells import Hierarchy
+from ..initialise.search import Round, Search, Start, distinct, thorough
 from ..matrices import Dense, Matrix, wide
-from ..problem.loss import Problem
 from ..problem.anneal import anneal, cooling
+from ..problem.cells import Hierarchy
+from ..problem.loss import Problem
+from ..refine.clouds import geometries, scans
+from ..refine.general import refine
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
 from ..solvers.mirror import LowRank
-from ..refine.general import refine
-from ..initialise.search import Round, Search, Start, distinct, thorough
 from ..space import Space
 from ..transport.clouds import scatter
 from ..transport.exact import make_feasible

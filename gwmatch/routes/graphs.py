@@ -19,17 +19,17 @@ from .._kernels.threads import small_steps
 from ..adapters.features import Features, as_codes
 from ..adapters.geodesic import reduce_arcs
 from ..adapters.graph import Graph
+from ..matrices import Dense, Matrix, Pattern, Sparse
+from ..problem.loss import Problem
+from ..problem.measure import Measure
+from ..refine.general import point_map, sparsify
 from ..refine.graphs import repair
 from ..refine.graphs.confidence import confidence
 from ..refine.graphs.growth import climb, filled, first_map, from_guess
 from ..refine.graphs.pair import Attributed, Pair, inverse, lay_out
 from ..refine.graphs.symmetry import Symmetry
-from ..matrices import Dense, Matrix, Pattern, Sparse
-from ..problem.measure import Measure
-from ..problem.loss import Problem
 from ..solvers import frank_wolfe
 from ..solvers.convex import relax
-from ..refine.general import point_map, sparsify
 from .job import Job, Outcome
 from .terms import Terms
 

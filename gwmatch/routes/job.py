@@ -17,14 +17,14 @@ from torch import Tensor
 from .._iterate import Run
 from .._kernels.guard import guarded
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
-from ..problem.cells import Hierarchy
+from ..initialise.search import Search, Start
+from ..initialise.starts import STARTS
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
+from ..problem.cells import Hierarchy
 from ..problem.loss import Problem
 from ..results.coupling import Coupling
 from ..results.solution import Solution, Stage
 from ..solvers.base import Solver
-from ..initialise.search import Search, Start
-from ..initialise.starts import STARTS
 from ..space import Space
 from ..transport.exact import marginal_error
 from .terms import NO_TERMS, Terms

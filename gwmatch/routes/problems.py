@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import factorize
 from ..marginals import BALANCED, FREE
 from ..matrices import Factored, Matrix, Sparse, wide
-from ..problem.measure import Measure
 from ..problem.loss import Problem, fused, with_linear_cost
+from ..problem.measure import Measure
 from ..space import Space
 from .job import Job
 

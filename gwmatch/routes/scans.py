@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from .._kernels.threads import one_thread
-from ..refine.clouds import scans
-from ..refine.clouds.scans import Scan, Task
+from ..initialise.search import Start
 from ..matrices import Sparse
 from ..problem.loss import Problem
-from ..initialise.search import Start
+from ..refine.clouds import scans
+from ..refine.clouds.scans import Scan, Task
 from ..space import Space
 from ..transport.clouds import transport
 from .job import Finish, Job, Outcome

@@ -10,15 +10,15 @@ import torch
 
 from .._iterate import Run
 from .._kernels.threads import in_parallel, one_thread
-from ..problem.cells import Hierarchy
-from ..marginals import Rule
-from ..solvers.base import Solver
-from ..solvers.mirror import LowRank
 from ..initialise.search import Round, Search, Start
+from ..marginals import Rule
+from ..problem.cells import Hierarchy
 from ..refine.surfaces import vertices
 from ..refine.surfaces.bending import Fit, Side
 from ..refine.surfaces.levels import Levels
 from ..refine.surfaces.pair import ASTRAY, PATCHES, Candidate, Pair
+from ..solvers.base import Solver
+from ..solvers.mirror import LowRank
 from .job import Job, Outcome, checked, start_kinds
 from .problems import guided, plan_loss
 from .terms import size_ratio

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from .._iterate import Run
 from .._limits import require_memory
+from ..initialise.search import Search, Start, thorough
 from ..matrices import Matrix
 from ..problem.loss import Problem
-from ..initialise.search import Search, Start, thorough
 
 DENSE_LIMIT = 16_384**2  # entries of a dense plan: 1 GB in float32, and a step holds several
 BATCH_ENTRIES = 400**2  # smaller problems carry several starts to the end

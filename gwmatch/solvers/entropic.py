@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from math import ceil, log2
 
 from .._iterate import Run, iterate
+from ..initialise.search import Start
 from ..matrices import Dense, Matrix
+from ..problem.anneal import anneal, cooling
 from ..problem.loss import Problem
 from ..transport.exact import make_feasible
-from ..problem.anneal import anneal, cooling
 from .base import FullRank, require_positive
-from ..initialise.search import Start
 
 DEFAULT_EPSILON = 0.01  # of the problem's spread
 HOTTEST = 0.02  # a smaller epsilon is approached from here, halving at each step

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from .._iterate import Run, Step, iterate
+from ..initialise.search import Search, Start
 from ..matrices import Dense, Matrix
 from ..problem.loss import Problem
 from ..transport.exact import exact, make_feasible
 from .base import FullRank
-from ..initialise.search import Search, Start
 
 
 @dataclass(frozen=True, kw_only=True)

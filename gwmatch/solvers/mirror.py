@@ -14,16 +14,16 @@ from .. import _kernels
 from .._iterate import Run, iterate
 from .._kernels.threads import in_parallel, small_steps
 from .._limits import require_memory
-from ..problem.cells import Cells, Hierarchy
+from ..initialise.search import Round, Search, Start, thorough
 from ..matrices import Factored, Matrix, empty, wide
-from ..problem.measure import AXES
+from ..problem.anneal import cooling, steady
+from ..problem.cells import Cells, Hierarchy
 from ..problem.loss import Problem
+from ..problem.measure import AXES
 from ..transport import lowrank
 from ..transport.lowrank import Logits, Side
-from ..problem.anneal import cooling, steady
 from .base import Solver, require_positive
 from .relaxed import alternate
-from ..initialise.search import Round, Search, Start, thorough
 
 MAX_RANK = 2048  # a step solves a system of this size; full-rank solvers are faster by then
 CELLS_PER_GROUP = 10  # with fewer, group borders snag on the cells

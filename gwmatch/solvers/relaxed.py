@@ -15,10 +15,10 @@ from torch import Tensor
 from .._iterate import Step
 from ..marginals import EXACT
 from ..matrices import Dense, Factored
+from ..problem.anneal import Schedule
 from ..problem.loss import Problem
 from ..transport.exact import make_feasible
 from ..transport.sinkhorn import sinkhorn
-from ..problem.anneal import Schedule
 
 SWEEPS = 100
 STRIDES = 1.0, 0.5, 0.25, 0.1, 0.0

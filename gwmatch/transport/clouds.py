@@ -8,7 +8,16 @@ from torch import Generator, Tensor
 from .._iterate import Run
 from ..marginals import BALANCED, Rule, Rules
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
-from .candidates import SEARCH_AXES, candidates, embed, nearest, neighbours, orders, polish, squared_gaps
+from .candidates import (
+    SEARCH_AXES,
+    candidates,
+    embed,
+    nearest,
+    neighbours,
+    orders,
+    polish,
+    squared_gaps,
+)
 from .exact import exact, make_feasible, monotone, soften
 from .sinkhorn import sinkhorn
 

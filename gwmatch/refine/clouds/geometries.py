@@ -17,9 +17,9 @@ from ... import _kernels
 from ...adapters.geodesic import reduce_arcs
 from ...factorize import close_gaps
 from ...matrices import Dense
-from ...problem.measure import Measure
-from ...problem.loss import Problem
 from ...problem.anneal import anneal, steady
+from ...problem.loss import Problem
+from ...problem.measure import Measure
 
 NEAR = 0.02  # the share of the mass within which all neighbours count as about equally close
 NEIGHBOURHOOD = 0.05  # the share of the points that a geodesic can reach in one step

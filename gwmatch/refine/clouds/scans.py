@@ -18,8 +18,8 @@ from torch import Tensor
 
 from ..._kernels import poses as kernel
 from ..._kernels.threads import in_parallel
-from ...problem.cells import Cells
 from ...matrices import gram
+from ...problem.cells import Cells
 from .rigid import fit
 
 THIN = 0.01  # the share of its variance that a scan may have outside three dimensions
@@ -179,7 +179,7 @@ def _planes(tree: KDTree, index: NDArray) -> NDArray:
 def _polish(pose: NDArray, x: NDArray, tree: KDTree, kept: float, scale: bool) -> float:
     """In place. Gives the miss, in which a pose gains nothing by shrinking."""
     planes, known = np.empty((tree.n, 6)), np.zeros(tree.n, bool)
-    room, last, size = np.empty((8, max(len(x), 64))), np.inf, np.linalg.norm(pose[:, :3])
+    room, last, size = np.empty((15, max(len(x), 8))), np.inf, np.linalg.norm(pose[:, :3])
     for _ in range(60):
         near = tree.query(apply(pose, x), eps=0.2)[1]
         if len(new := np.unique(near[~known[near]])):

@@ -34,14 +34,15 @@ def confidence(pair: Pair, image: NDArray, symmetry: Symmetry, rng: np.random.Ge
             values = (values + kept @ values) / (1 + conserved)
         return values
 
-    resemblance, misfit = alignment.evidence(g, h, image, odds)
+    nodes = np.arange(len(image))
+    resemblance, misfit = alignment.evidence(g, nodes, h, image, odds)
     part = connected_components(kept, directed=False)[1]
     sizes = np.bincount(part).clip(max=REACH)
     trust = FAULTLESS + PER_FAULT * nearby(1 - (conserved + 1e-9) / (degree + 1e-9), 20)
     trust += PER_RESEMBLANCE * nearby(
         resemblance - np.median(resemblance[: g.size]), 3
     ) + PER_REACH * np.log(sizes[part] / sizes.max())
-    by_chance = alignment.evidence(g, h, rng.permutation(image), odds)[1].mean()
+    by_chance = alignment.evidence(g, nodes, h, rng.permutation(image), odds)[1].mean()
     trust += nearby(np.clip(by_chance / 2 - misfit, -FEATURES, FEATURES), 1)
     alternatives = np.maximum(1 + rivalry, symmetry.twins(image))
     # In a near-clique with many interchangeable members, longer chains of trades cost nothing.

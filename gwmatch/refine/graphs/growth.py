@@ -26,7 +26,7 @@ def complete(pair: Pair, image: NDArray, pool: int = FIRST_POOL) -> NDArray:
             free.append(nodes[np.argsort(-rarity, kind="stable")[:pool]].astype(np.int32))
         if not (len(free[0]) and len(free[1])):
             return filled(image)
-        image, pool = alignment.grow(pair.g, pair.h, image, *free, pair.odds), POOL
+        image, pool = alignment.grow(pair.g, pair.h, image, free[0], free[1], pair.odds), POOL
 
 
 def filled(image: NDArray) -> NDArray:

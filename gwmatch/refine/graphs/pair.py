@@ -55,8 +55,8 @@ class Pair:
 
     def agreements(self, image: NDArray) -> csr_array:
         """The source's links, each with how well the map conserves it."""
-        links = self.links[0]
-        kept = alignment.agreements(self.g, self.h, image)
+        links, kept = self.links[0], np.empty(len(self.g.heads), np.float32)
+        alignment.agreements(self.g, self.h, image, kept)
         return csr_array((kept, links.indices, links.indptr), shape=links.shape)
 
     def faults(self, image: NDArray) -> NDArray:

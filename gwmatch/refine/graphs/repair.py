@@ -81,7 +81,8 @@ def splice(pair: Pair, image: NDArray, other: NDArray) -> None:
         ties = ties + inner * pair.links[1][partners][:, partners]
     part = connected_components(ties, directed=False)[1]
     ends = np.r_[0, np.bincount(part).cumsum()]
-    alignment.splice(pair.g, pair.h, image, other, changed[part.argsort()], ends, pair.odds)
+    nodes, inside = changed[part.argsort()], np.zeros(len(image), bool)
+    alignment.splice(pair.g, pair.h, image, other.copy(), nodes, ends, pair.odds, inside)
 
 
 def _shaken(pair: Pair, rng: Generator) -> Pair:

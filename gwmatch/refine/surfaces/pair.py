@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._iterate import Run, iterate
-from ...problem.cells import Hierarchy
 from ...matrices import Dense, Factored
+from ...problem.cells import Hierarchy
 from ...transport.candidates import SEARCH_AXES, embed
 from . import choice
 from .bending import Fit, Side, bend, walk

@@ -12,8 +12,8 @@ from torch import Generator
 
 from ...marginals import Rule
 from ...matrices import Pattern, Sparse
-from ..general import assign
 from ...transport.candidates import candidates
+from ..general import assign
 from .bending import Fit, Side, walk
 from .levels import Levels
 

@@ -10,7 +10,7 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 import torch
@@ -238,6 +238,14 @@ class Sparse(Matrix):
         keys, slot = torch.unique(rows * shape[1] + cols, return_inverse=True)
         summed = values.new_zeros(len(keys)).index_add_(0, slot, values)
         return Sparse(Pattern(keys // shape[1], keys % shape[1], shape), summed)
+
+    @staticmethod
+    def from_scipy(matrix: Any) -> Sparse:
+        """From compressed rows, which it puts in order."""
+        matrix.sum_duplicates()
+        coo = matrix.tocoo()
+        rows, cols = (torch.from_numpy(k.astype(np.int64)) for k in (coo.row, coo.col))
+        return Sparse(Pattern(rows, cols, coo.shape), torch.tensor(coo.data))
 
     @staticmethod
     def where_true(mask: Tensor, values: Tensor) -> Sparse:

@@ -14,7 +14,7 @@ from gwmatch import _kernels
 from gwmatch._kernels import parallel
 from gwmatch.bulk import workers
 from gwmatch.datasets import cloud_pair, graph_pair, mesh_pair
-from gwmatch.matrices import Sparse
+from gwmatch.matrices import Dense, Sparse
 from gwmatch.transport.exact import monotone
 
 REAL = torch.cuda.is_available()
@@ -188,7 +188,7 @@ def test_small_loops_replay(pretend, monkeypatch):
     for seed in range(4):
         kernel, v, a, b = on("cuda", box(7, seed), box(1, seed)[0], np.ones(7) / 7, np.ones(3) / 3)
         with torch.no_grad():
-            replayed = _kernels.balance(kernel, v, a, b, 2)
+            replayed = _kernels.balance(Dense(kernel), v, a, b, 2, 0.0)[0]
         assert torch.equal(replayed, _kernels.reference.balance(kernel, v, a, b, 2))
     assert any(_kernels._compiled("cuda")._here.__dict__.pop("graphs").values())
 

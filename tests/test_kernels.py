@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from gwmatch import _kernels
 from gwmatch._kernels import reference
+from gwmatch.matrices import Dense
 
 
 def side(n, dim, rank):
@@ -42,7 +43,12 @@ def test_factor(shape):
 def test_balance(shape):
     kernel = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     a, b = (torch.linspace(1, 2, n).softmax(0) for n in shape[-2:])
-    assert_close(_kernels.balance(kernel, b, a, b, 3), reference.balance(kernel, b, a, b, 3))
+    v, count = _kernels.balance(Dense(kernel), b, a, b, 3, 0.0)
+    assert count == 3
+    assert_close(v, reference.balance(kernel, b, a, b, 3))
+    v, count = _kernels.balance(Dense(kernel), b, a, b, 1000, 1e-4)
+    assert count < 1000
+    assert_close(v, reference.balance(kernel, v, a, b, 1), rtol=1e-3, atol=0)
 
 
 def test_cell_sums():

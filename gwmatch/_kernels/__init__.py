@@ -130,17 +130,28 @@ def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Te
     return u, torch.from_numpy(sum(parts))
 
 
-def balance(kernel: Tensor, v: Tensor, a: Tensor, b: Tensor, count: int) -> Tensor:
-    if _tiled(kernel) and kernel.numel() <= REPLAYED and not torch.is_grad_enabled():
-        return _compiled("cuda").replayed(reference.balance, (kernel, v, a, b), count)
-    small = kernel.shape[-2] * kernel.shape[-1] <= CACHED and a.ndim == b.ndim == 1
-    if not (kernel.is_cpu and small and count) or any(t.requires_grad for t in (kernel, a, b)):
-        return reference.balance(kernel, v, a, b, count)
-    v = v.expand(*kernel.shape[:-2], -1).clone(memory_format=torch.contiguous_format)
-    batch = kernel.reshape(-1, len(a), len(b)), v.view(-1, len(b)), a, b
-    k, x, p, q = (t.contiguous().numpy() for t in batch)
-    _compiled("sweeps").balance(k, x, p, q, count, np.empty_like(p), np.empty_like(q))
-    return v
+def sweeps_freely(kernel: Matrix, *vectors: Tensor) -> TypeGuard[Dense]:
+    """Whether `balance` can go on for as long as it takes, at no price for each sweep."""
+    if not (isinstance(kernel, Dense) and kernel.shape[0] * kernel.shape[1] <= CACHED):
+        return False
+    tracked = any(t.requires_grad for t in (kernel.values, *vectors))
+    return kernel.values.is_cpu and not tracked and all(t.ndim == 1 for t in vectors)
+
+
+def balance(
+    kernel: Dense, v: Tensor, a: Tensor, b: Tensor, count: int, tol: float
+) -> tuple[Tensor, int]:
+    """Up to `count` sweeps, and how many ran. It may stop at `tol`, or for a look at v."""
+    values, few = kernel.values, min(count, reference.SWEEPS)
+    if _tiled(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
+        return _compiled("cuda").replayed(reference.balance, (values, v, a, b), few), few
+    if not (count and sweeps_freely(kernel, a, b)):
+        return reference.balance(values, v, a, b, few), few
+    k, p, q = (t.contiguous().numpy() for t in (values, a, b))
+    out = np.empty((*k.shape[:-2], len(q)), k.dtype)
+    out[:], room = v.numpy(), (np.empty_like(p), np.empty_like(q))
+    batch = k.reshape(-1, len(p), len(q)), out.reshape(-1, len(q))
+    return torch.from_numpy(out), _compiled("sweeps").balance(*batch, p, q, count, tol, room)
 
 
 def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:

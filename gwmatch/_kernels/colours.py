@@ -9,6 +9,7 @@ from .memory import prefetch
 
 SCAN = 256  # between two hubs, triangles are estimated from this many neighbours
 KEY_BITS = 34  # of a hash; the bits above hold the cell
+u64 = np.uint64
 
 
 def refine(
@@ -116,3 +117,38 @@ def triangles(starts: NDArray, heads: NDArray) -> NDArray:
                     sums[end, 0] += count
                     sums[end, 1] += count * count
     return sums
+
+
+@strict
+def _mix(x: np.uint64) -> np.uint64:
+    x = (x ^ (x >> u64(31))) * u64(0x9E3779B97F4A7C15)
+    return (x ^ (x >> u64(29))) * u64(0xBF58476D1CE4E5B9) + u64(1)
+
+
+@njit(allocates=True)
+def canonical(codes: NDArray, colour: NDArray) -> NDArray:
+    """A distinct colour for each point that does not depend on their order, up to symmetry.
+
+    Colours are refined by hashes of each row's costs and colours. Where ties remain, one point
+    is singled out. Any would do, unless the space is so regular that refinement is fooled.
+    """
+    n, count = len(colour), 0
+    while True:
+        fresh = colour.copy()
+        for i in range(n):
+            total = u64(0)
+            for k in range(n):
+                total += _mix(codes[i, k] + colour[k])
+            fresh[i] = _mix(_mix(colour[i]) + total)
+        colour, before, count, tied = fresh, count, 0, -1
+        for i in range(n):
+            earlier = 0
+            for k in range(i):
+                earlier += colour[k] == colour[i]
+            count += not earlier
+            if earlier and (tied < 0 or colour[i] < colour[tied]):
+                tied = i
+        if tied < 0:
+            return colour
+        if count <= before:
+            colour[tied] = _mix(colour[tied] + u64(count))

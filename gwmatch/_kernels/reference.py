@@ -11,6 +11,8 @@ from ..matrices import BLOCK, Dense, Sparse, row_blocks, wide
 
 LOG_FLOOR = -30.0  # logits are cut this far below their maximum, which keeps products normal
 LOG_CUT = -40.0  # and Sinkhorn's kernels here, where exp is still fast
+LOG_DRIFT = 15.0  # scalings beyond this move into the potential, before that cut can matter
+SWEEPS = 10  # between two looks at the error, where a look costs as much as a sweep
 
 
 def _shares(basis: Tensor | None, coldness: Tensor, logits: Tensor, rows: slice) -> Tensor:

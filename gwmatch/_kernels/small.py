@@ -1,21 +1,23 @@
-"""Whole GW solves between small spaces, many to a call.
-
-No sum here may be reordered or fused, so a pair's result depends on nothing but that pair.
-"""
+"""Whole GW solves between small spaces, many to a call: their starts, and which ones descend."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .compiler import njit, strict
-from .simplex import IN_ORDER, entries, exact, pivot, reprice, staircase
+from .pins import PINS, REGIONS, TERMS, _pin
+from .simplex import entries, exact, staircase
+from .vertices import _descend, _loss, _narrow
 
+SMALL = 128  # points up to which a pair is solved in one compiled call
 ORDERS = 5  # of each space's points: by eccentricity, and by distance from far-apart points
+STARTS = 2 * ORDERS - 1
 RIVAL = 1.08  # a second start descends too if its loss is within this factor of the best's
 FEW, MANY = 170, 4096  # plans with fewer entries try every start, and those with more try four
-TOL = 2e-3  # a step that gains less than this share of the loss is the last
-f32, u64 = np.float32, np.uint64
+BEAM, PINNED = 8, 4  # sets of pins that are kept, and the most that descend between copies
+TRUST = 0.1  # pins descend if their mismatch is below this share of the loss so far
+NOISE = 1e-6  # of float32, in a loss between costs of unit size
+ELSEWHERE = 0.25  # of the costs' size: plans whose partners lie this far apart are rivals
 
 
 class Shelf(NamedTuple):
@@ -30,170 +32,139 @@ class Shelf(NamedTuple):
     categories: NDArray
 
 
-@strict
-def _mix(x: int) -> int:
-    x = (x ^ (x >> u64(31))) * u64(0x9E3779B97F4A7C15)
-    return (x ^ (x >> u64(29))) * u64(0xBF58476D1CE4E5B9) + u64(1)
+class Solved(NamedTuple):
+    losses: NDArray
+    entries: tuple[NDArray, ...]  # of the plan, if there was only one pair
+    rivalled: bool  # whether pins led to a plan far from that one, and about as good
 
 
-@njit(allocates=True)
-def colours(codes: NDArray, colour: NDArray) -> NDArray:
-    """A distinct colour for each point that does not depend on their order, up to symmetry.
+def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, copies: bool = False) -> Solved:
+    """The best few monotone starts descend, and then pins if they fit far better than those ended.
 
-    Colours are refined by hashes of each row's costs and colours. Where ties remain, one point
-    is singled out. Any would do, unless the space is so regular that refinement is fooled.
+    To look only for `copies`, the best pins descend, and nothing else does.
     """
-    n, count = len(colour), 0
-    while True:
-        fresh = colour.copy()
-        for i in range(n):
-            total = u64(0)
-            for k in range(n):
-                total += _mix(codes[i, k] + colour[k])
-            fresh[i] = _mix(_mix(colour[i]) + total)
-        colour, before, count, tied = fresh, count, 0, -1
-        for i in range(n):
-            earlier = 0
-            for k in range(i):
-                earlier += colour[k] == colour[i]
-            count += not earlier
-            if earlier and (tied < 0 or colour[i] < colour[tied]):
-                tied = i
-        if tied < 0:
-            return colour
-        if count <= before:
-            colour[tied] = _mix(colour[tied] + u64(count))
+    most, out = 2 * SMALL + 1, np.empty(len(xs))
+    whole, reals = np.zeros((8, most), np.int64), np.zeros((8, most))
+    tables = np.empty((5, SMALL**2), np.float32), np.empty(SMALL**2)
+    room = whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
+    rivalled = solve_each(shelf, xs, ys, alpha, copies, room, out)
+    return Solved(
+        out, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])), rivalled
+    )
 
 
 @exact
-def _loss(
-    A: NDArray, B: NDArray, M: NDArray, alpha: float, rows: NDArray, cols: NDArray, mass: NDArray
-) -> float:
-    """By the definition, which a sparse plan makes cheap, and which is 0 between copies."""
-    total = 0.0
-    for e in range(len(mass)):
-        here, there, inner = A[rows[e]], B[cols[e]], 0.0
-        for f in range(e):
-            inner += mass[f] * (here[rows[f]] - there[cols[f]]) ** 2
-        inner = 2 * inner + mass[e] * (here[rows[e]] - there[cols[e]]) ** 2
-        total += mass[e] * (alpha * inner + M[rows[e], cols[e]])
-    return total
+def _side(shelf: Shelf, item: int) -> tuple:
+    start, end = shelf.starts[item], shelf.starts[item + 1]
+    cost = shelf.costs[shelf.corners[item] : shelf.corners[item + 1]]
+    return start, cost.reshape(end - start, end - start), shelf.weights[start:end]
 
 
 @exact
-def _gradient(
-    A: NDArray, B: NDArray, M: NDArray, plan: tuple, count: int, spread: NDArray, out: NDArray
-) -> None:
-    """`M - A P B`. Rows of B and of the outputs are padded, and so are the rows of `spread`."""
-    (rows, cols, mass), n, width = plan, len(out), out.shape[1]
-    for i in range(len(spread)):
-        for j in range(width):
-            spread[i, j] = 0
-    for e in range(count):
-        row, other, share = spread[rows[e]], B[cols[e]], f32(mass[e])
-        for j in range(width):
-            row[j] += share * other[j]
-    for i in range(n):
-        for j in range(width):
-            out[i, j] = M[i, j]
-    for k in range(0, n, 4):
-        s0, s1, s2, s3 = spread[k], spread[k + 1], spread[k + 2], spread[k + 3]
-        for i in range(n):
-            row, a0, a1, a2, a3 = out[i], A[i, k], A[i, k + 1], A[i, k + 2], A[i, k + 3]
-            for j in range(width):
-                row[j] -= (a0 * s0[j] + a1 * s1[j]) + (a2 * s2[j] + a3 * s3[j])
+def _table(flat: NDArray, n: int, m: int) -> tuple[NDArray]:
+    for k in range(n * m):
+        flat[k] = 0
+    return (flat[: n * m].reshape(n, m),)
 
 
-@njit(IN_ORDER, allocates=True)
-def _view(shelf: Shelf, item: int) -> tuple[int, NDArray, NDArray]:
-    start, n = shelf.starts[item], shelf.starts[item + 1] - shelf.starts[item]
-    cost = shelf.costs[shelf.corners[item] : shelf.corners[item] + n * n]
-    return start, cost.reshape(n, n), shelf.weights[start : start + n]
-
-
-@njit(IN_ORDER, allocates=True)
-def _narrowed(cost: NDArray, w: NDArray, width: int) -> tuple[NDArray, float, float, float]:
-    """Centred, at unit size, padded and in float32; and the mean, mean square and size."""
-    n, mean, square = len(w), 0.0, 0.0
-    for i in range(n):
-        first = second = 0.0
-        for k in range(n):
-            first, second = first + w[k] * cost[i, k], second + w[k] * cost[i, k] ** 2
-        mean, square = mean + w[i] * first, square + w[i] * second
-    size, out = np.sqrt(square) if square > 0 else 1.0, np.zeros((n, width), f32)
-    for i in range(n):
-        for k in range(n):
-            out[i, k] = (cost[i, k] - mean) * (1 / size)
-    return out, mean, square, size
-
-
-@njit(IN_ORDER, allocates=True)
-def solve(shelf: Shelf, x: int, y: int, alpha: float) -> tuple[float, NDArray, NDArray, NDArray]:
-    """The loss and the entries of a plan, by Frank-Wolfe steps between vertices.
-
-    The starts are monotone along the two sides' orders, and the best few descend. Each step's
-    exact transport resumes from the tree of the last.
-    """
-    (sx, A, a), (sy, B, b) = _view(shelf, x), _view(shelf, y)
-    n, m = len(a), len(b)
-    tall, width = (n + 3) // 4 * 4, (m + 7) // 8 * 8
-    A32, mean_a, square_a, size_a = _narrowed(A, a, tall)
-    B32, mean_b, square_b, size_b = _narrowed(B, b, width)
-    M, M32, largest = np.zeros((n, m)), np.zeros((n, width), f32), 0.0
-    for i in range(n * (alpha < 1)):
-        for j in range(m):
+@exact
+def _features(shelf: Shelf, sx: int, sy: int, weight: float, M: NDArray) -> float:
+    """Fill in the features' cost, and return its largest entry."""
+    largest = 0.0
+    for i in range(M.shape[0]):
+        for j in range(M.shape[1]):
             for k in range(shelf.numbers.shape[1]):
                 M[i, j] += (shelf.numbers[sx + i, k] - shelf.numbers[sy + j, k]) ** 2
             for k in range(shelf.categories.shape[1]):
                 M[i, j] += shelf.categories[sx + i, k] != shelf.categories[sy + j, k]
-            M[i, j] *= 1 - alpha
+            M[i, j] *= weight
             largest = max(largest, M[i, j])
+    return largest
+
+
+@exact
+def _lay_out(shelf: Shelf, x: int, y: int, alpha: float, room: tuple) -> tuple:
+    """The costs as given; narrowed to a unit of loss; and in that unit, what no plan changes."""
+    (sx, A, a), (sy, B, b), (_, reals, narrow, wide, _, _) = _side(shelf, x), _side(shelf, y), room
+    n, m = len(a), len(b)
+    tall, width = (n + 3) // 4 * 4, (m + 7) // 8 * 8
+    A32, B32 = _table(narrow[0], n, tall)[0], _table(narrow[1], m, width)[0]
+    M32, M = _table(narrow[2], n, width)[0], _table(wide, n, m)[0]
+    scratch = _table(narrow[3], tall, width)[0], _table(narrow[4], n, width)[0]
+    mean_a, square_a, size_a = _narrow(A, a, A32, reals[2])
+    mean_b, square_b, size_b = _narrow(B, b, B32, reals[3])
+    largest = _features(shelf, sx, sy, 1 - alpha, M) if alpha < 1 else 0.0
     unit = max(4 * alpha * size_a * size_b, largest, 1e-300)
     for i in range(n * (alpha < 1)):
         for j in range(m):
             M32[i, j] = M[i, j] / unit
         for k in range(n):
             A32[i, k] *= 4 * alpha * size_a * size_b / unit
-    constant = alpha * (square_a + square_b - 2 * mean_a * mean_b)
-
-    tree, flow, price = np.empty((n + m + 1, 5), np.int64), np.empty(n + m + 1), np.empty(n + m + 1)
-    plan = np.empty(n + m, np.int64), np.empty(n + m, np.int64), np.empty(n + m)
-    rows, cols, mass = plan
-    # The first start pairs equal eccentricities. The others pair distances from extremities.
-    losses = np.full(2 * ORDERS - 1, np.inf)
-    for k in range(len(losses)):
-        i, j = (k + ORDERS - 2) // (ORDERS - 1), (k - 1) % (ORDERS - 1) + 1 if k else 0
-        staircase(a, b, shelf.orders[i, sx:], shelf.orders[j, sy:], tree, flow)
-        count = entries(n, m, tree, flow, rows, cols, mass)
-        losses[k] = _loss(A, B, M, alpha, rows[:count], cols[:count], mass[:count])
-    best, kept = np.inf, (rows[:0].copy(), cols[:0].copy(), mass[:0].copy())
-    spread, gradient = np.empty((tall, width), f32), np.empty((n, width), f32)
-    tries = min((losses <= RIVAL * losses.min()).sum(), 2)
-    for _ in range(len(losses) if n * m < FEW else 4 if n * m > MANY else tries):
-        k = losses.argmin()
-        i, j = (k + ORDERS - 2) // (ORDERS - 1), (k - 1) % (ORDERS - 1) + 1 if k else 0
-        staircase(a, b, shelf.orders[i, sx:], shelf.orders[j, sy:], tree, flow)
-        count, last, losses[k] = entries(n, m, tree, flow, rows, cols, mass), np.inf, np.inf
-        for _ in range(100):
-            _gradient(A32, B32, M32, plan, count, spread, gradient)
-            loss = 0.0
-            for e in range(count):
-                loss += mass[e] * (gradient[rows[e], cols[e]] + M32[rows[e], cols[e]])
-            loss = constant + unit * loss / 2
-            if loss < best:
-                best, kept = loss, (rows[:count].copy(), cols[:count].copy(), mass[:count].copy())
-            if loss > last - TOL * abs(last) or loss < 1e-7 * constant:
-                break
-            reprice(gradient, n, m, tree, price)
-            if not pivot(gradient, n, m, tree, flow, price, 1e-3 * loss / unit + 1e-8):
-                break
-            count, last = entries(n, m, tree, flow, rows, cols, mass), loss
-    return _loss(A, B, M, alpha, kept[0], kept[1], kept[2]), kept[0], kept[1], kept[2]
+    constant = alpha * (square_a + square_b - 2 * mean_a * mean_b) / unit
+    return (A, B, M), (A32, B32, M32), scratch, constant, (size_a - size_b) ** 2 / unit, size_b
 
 
-@njit(IN_ORDER, allocates=True)
-def losses(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float) -> NDArray:
-    out = np.empty(len(xs))
-    for k in range(len(xs)):
-        out[k] = solve(shelf, xs[k], ys[k], alpha)[0]
-    return out
+@exact
+def _monotone(shelf: Shelf, x: int, y: int, k: int, tree: NDArray, flow: NDArray) -> None:
+    """The first start pairs equal eccentricities. The others pair distances from extremities."""
+    (sx, _, a), (sy, _, b) = _side(shelf, x), _side(shelf, y)
+    i, j = (k + ORDERS - 2) // (ORDERS - 1), (k - 1) % (ORDERS - 1) + 1 if k else 0
+    staircase(a, b, shelf.orders[i, sx:], shelf.orders[j, sy:], tree, flow)
+
+
+@exact
+def _next_start(losses: NDArray, turn: int, size: int) -> int:
+    """The best that has not had its turn, which is marked by its sign; -1 if none deserves it."""
+    k, least = -1, np.inf
+    for other in range(STARTS):
+        least = min(least, abs(losses[other]))
+        k = other if losses[other] > 0 and (k < 0 or losses[other] < losses[k]) else k
+    if k < 0 or turn >= (STARTS if size < FEW else 4 if size > MANY else 2):
+        return -1
+    losses[k] *= -1
+    return k if not FEW <= size <= MANY or -losses[k] <= RIVAL * least else -1
+
+
+@exact
+def solve_each(
+    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, copies: bool, room: tuple, out: NDArray
+) -> bool:
+    whole, reals, _, _, tree, beams = room
+    plan, kept = (whole[0], whole[1], reals[0]), (whole[2], whole[3], reals[1])
+    (rows, cols, mass), flow, losses, beam = plan, reals[4], reals[6], beams[0]
+    pins, image, rivalled = whole[4, :PINS], whole[7], False
+    for pair in range(len(xs)):
+        x, y = xs[pair], ys[pair]
+        (A, B, M), costs, scratch, constant, unequal, size = _lay_out(shelf, x, y, alpha, room)
+        n, m, work = len(A), len(B), (tree, flow, reals[5], plan, kept, *scratch)
+        for k in range(STARTS * (not copies)):
+            _monotone(shelf, x, y, k, tree, flow)
+            count = entries(n, m, tree, flow, rows, cols, mass)
+            losses[k] = _loss(A, B, M, alpha, rows[:count], cols[:count], mass[:count]) + 1e-300
+        marks = pins, whole[5], whole[6, :REGIONS], reals[7]
+        _pin(costs[0], reals[2, :n], costs[1], reals[3, :m], beam, beams[1], marks)
+        best, pinned, rivalled = np.inf, 0, False
+        for turn in range(STARTS + PINNED):
+            k = -1 if copies or pinned else _next_start(losses, turn, n * m)
+            if k < 0:
+                worth = 4 * (best - unequal + NOISE) * (1 / TRUST if copies else TRUST)
+                if (
+                    alpha < 1
+                    or pinned == (PINNED if copies else 1)
+                    or not beam[pinned, PINS] < TERMS * worth
+                ):
+                    break
+                for p in range(PINS):
+                    rows[p], cols[p], mass[p] = pins[p], int(beam[pinned, p]), 1 / PINS
+                pinned += 1
+            for e in range((n + m) * (turn > 0)):
+                image[kept[0][e]] = kept[1][e]
+            _monotone(shelf, x, y, max(k, 0), tree, flow)
+            loss, apart = _descend(costs, constant, PINS * (k < 0), best, work), 0.0
+            for e in range(entries(n, m, tree, flow, rows, cols, mass) * (turn > 0)):
+                apart += mass[e] * B[cols[e], image[rows[e]]] / size
+            close = max(loss, best) < 2 * min(loss, best) + NOISE
+            rivalled = (close and apart > ELSEWHERE) or (rivalled and (close or loss > best))
+            best = min(loss, best)
+        out[pair] = _loss(A, B, M, alpha, kept[0][: n + m], kept[1][: n + m], kept[2][: n + m])
+    return rivalled

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .compiler import fast, njit
-from .reference import LOG_CUT
+from .reference import LOG_CUT, LOG_DRIFT, SWEEPS
 from .softmax import _exp, f32
+
+DRIFT = np.exp(LOG_DRIFT)
 
 
 @fast
@@ -59,14 +61,21 @@ def sweep(kernel: NDArray, v: NDArray, a: NDArray, u: NDArray, columns: NDArray)
 
 @fast
 def balance(
-    kernels: NDArray, v: NDArray, a: NDArray, b: NDArray, count: int, u: NDArray, columns: NDArray
-) -> None:
+    kernels: NDArray, v: NDArray, a: NDArray, b: NDArray, count: int, tol: float, room: tuple
+) -> int:
     """One item after another, so that its kernel stays in cache. It overwrites v."""
+    (u, columns), most = room, 0
     for item in range(len(kernels)):
-        for _ in range(count):
+        for done in range(1, count + 1):
             sweep(kernels[item], v[item], a, u, columns)
+            error, drifted, most = f32(0), 0, max(most, done)
             for j in range(len(b)):
-                v[item, j] = b[j] / columns[j]
+                error += abs(v[item, j] * columns[j] - b[j])
+                v[item, j] = due = b[j] / columns[j]
+                drifted += (due > DRIFT) | (due < 1 / DRIFT)
+            if error < tol or (drifted and done >= SWEEPS):
+                break
+    return most
 
 
 @njit(fastmath=True, allocates=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,14 +152,22 @@ def as_graph(
 
 
 def _from_networkx(graph: Any, attribute: str | None, name: str) -> Edges:
+    """In the order of `graph.edges`, but without its tuple for each edge, which is slow."""
     labels = list(graph)
-    index, listed = {label: i for i, label in enumerate(labels)}, list(graph.edges(data=True))
-    tails, heads = (np.array([index[edge[k]] for edge in listed], np.int64) for k in (0, 1))
-    values = None
-    if any(attribute in edge[2] for edge in listed):
+    index, around = dict(zip(labels, count())), dict(graph.adjacency())
+    rings = [around[label] for label in labels]
+    tails = np.repeat(np.arange(len(labels)), np.fromiter(map(len, rings), np.int64))
+    heads = np.fromiter(map(index.__getitem__, chain.from_iterable(rings)), np.int64)
+    once = (tails <= heads) | graph.is_directed()
+    data = list(compress(chain.from_iterable(ring.values() for ring in rings), once.tolist()))
+    tails, heads, values = tails[once], heads[once], None
+    if graph.is_multigraph():
+        repeats = np.fromiter(map(len, data), np.int64)
+        tails, heads = tails.repeat(repeats), heads.repeat(repeats)
+        data = [edge for parallel in data for edge in parallel.values()]
+    if any(attribute in edge for edge in filter(None, data)):
         try:
-            values = np.array([edge[2].get(attribute, 1) for edge in listed], float)
-            values = values.reshape(len(listed))
+            values = np.array([edge.get(attribute, 1) for edge in data], float).reshape(len(data))
         except (TypeError, ValueError):
             raise ValueError(f"{name} has an edge whose {attribute} is not a number") from None
     return Edges(labels, tails, heads, values, graph.is_directed())

@@ -11,15 +11,11 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .._iterate import Run
-from .._kernels.threads import one_thread
-from ..adapters.points import neighbour_graph, point_metric
-from ..factorize import build
-from ..matrices import Pattern, Sparse
-from ..problem.measure import Measure
+from ..adapters.points import neighbour_graph
 from ..results.clustering import Clustering, from_memberships
+from ..routes.groups import of_graph, of_points
 from ..routes.job import Job
 from ..routes.problems import structure
-from ..solvers import communities
 from ..solvers.base import require_positive
 from ..solvers.grouping import kmeans
 from ..space import Space
@@ -30,7 +26,6 @@ if TYPE_CHECKING:
 
 MOST_MEMBERSHIPS = 2**29  # points times groups: 2 GB, of which a step holds a few
 MOST_GROUPS = 2000
-PLAIN_NODES = 20_000  # past this, plain eigenvectors of a long graph converge too slowly
 NEIGHBOURS = 10  # at most, under metric="knn": more would bridge the gaps between groups
 
 
@@ -60,7 +55,7 @@ def cluster(
         if (links := _links(space)) is not None:
             kept = job.supports[0]
             links = links if kept is None else links[kept.cpu().numpy()][:, kept.cpu().numpy()]
-            run, unit = _communities(job, links, k), 1.0
+            run, unit = of_graph(job, links, k), 1.0
         else:
             plain = space.metric.name == "euclidean" and not space.cost_rank
             squared = measured(space, "sqeuclidean", "x") if plain else space
@@ -87,43 +82,6 @@ def _check(k: int, n: int) -> None:
         raise ValueError(f"k must be at most the number of points that have weight, {n}, not {k}")
     if k > (most := min(MOST_GROUPS, MOST_MEMBERSHIPS // n)):
         raise ValueError(f"k must be at most {most:,} for {n:,} points, not {k:,}")
-
-
-def _of_points(job: Job, points: Tensor, weights: Tensor, k: int) -> Run[Tensor]:
-    weights = weights / weights.sum()
-    cost = build(point_metric(points.to(weights), "sqeuclidean"), weights, None).matrix
-    return kmeans(Measure(cost, weights).scaled(1.0, job.dtype), k, job.rng)
-
-
-def _communities(job: Job, links: csr_array, k: int) -> Run[Tensor]:
-    """Directions and loops are ignored."""
-    arcs = (links + links.T).tocoo()
-    real, n = (arcs.row != arcs.col) & (arcs.data > 0), links.shape[0]
-    if not real.any():
-        raise ValueError("x has no edges, and so no communities")
-    values = arcs.data[real] / arcs.data[real].max()
-    # Weights count as that many edges, in a unit in which uneven ones are not overconfident.
-    values *= values.sum() / (values @ values)
-    links = csr_array((values, (arcs.row[real], arcs.col[real])), (n, n))
-    linked = torch.from_numpy(1e-6 + (np.diff(links.indptr) > 0)).to(job.weights[0])
-
-    def spectral(plain: bool) -> Run[Tensor]:
-        with one_thread():
-            points = communities.embedding(links, k, job.rng.initial_seed(), plain)
-        return _of_points(job, torch.from_numpy(points), linked, k)
-
-    starts = [spectral(False)]
-    if communities.is_stringy(links):
-        paths = Space.from_graph(links, weighted=False, weights=linked).cost
-        measure = Measure(paths.to(linked.dtype, job.device), linked / linked.sum())
-        starts.append(kmeans(measure.scaled(1.0, job.dtype), k, job.rng))
-        starts += [spectral(True)] if n <= PLAIN_NODES else []
-    arcs = links.tocoo()
-    rows, cols = (torch.from_numpy(t.astype(np.int64)) for t in (arcs.row, arcs.col))
-    entries = Sparse(Pattern(rows, cols, (n, n)), torch.from_numpy(arcs.data))
-    entries = entries.to(job.dtype, job.device)
-    runs = (communities.partition(entries, start.state.argmax(1), k) for start in starts)
-    return min(runs, key=lambda run: float(run.loss))
 
 
 def _tidy(memberships: Tensor, weights: Tensor) -> Tensor:
@@ -157,11 +115,11 @@ def jointly(matching: Matching, k: int, seed: int) -> tuple[Clustering, Clusteri
             rows = np.flatnonzero(indices >= 0)
             image = csr_array((np.ones(len(rows)), (rows, indices[rows])), (len(x), len(y)))
             A, B = (side.strengths / (side.strengths.sum() or 1) for side in (x.graph, y.graph))
-            run = _communities(job, A + image @ B @ image.T, k)
+            run = of_graph(job, A + image @ B @ image.T, k)
         else:
             both = structure(job).rescaled(p.dtype)
             images = plan @ both.y.axes / p.clamp(min=1e-300)[:, None]
-            run = _of_points(job, torch.cat([both.x.axes, images], 1), p + 1e-9 * p.max(), k)
+            run = of_points(job, torch.cat([both.x.axes, images], 1), p + 1e-9 * p.max(), k)
         memberships = _tidy(run.state, p).to(p)
         carried = plan.T @ memberships / q.clamp(min=1e-300)[:, None]
         return _result(job, 0, memberships * (p > 0)[:, None], run), _result(job, 1, carried, run)

@@ -19,6 +19,7 @@ from ..refine.general import point_map, sparsify
 from ..results.coupling import Coupling
 from ..results.matching import Matching
 from ..routes import clouds
+from ..routes.copies import as_copies
 from ..routes.job import Job, Outcome
 from ..routes.problems import plan_loss
 from ..routes.scans import without_strays
@@ -109,7 +110,8 @@ def match(
 
             outcome = surfaces.align(job, solver, init, refine, one_to_one)
         else:
-            outcome = clouds.align(job, solver, init, refine)
+            plain = refine and solver is None and init is None
+            outcome = (plain and as_copies(job, True)) or clouds.align(job, solver, init, refine)
         return _matching(job, outcome, one_to_one)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..autodiff import no_gradient
 from ..matrices import Factored, wide
-from ..problem.loss import Problem
 from ..results.solution import Solution
-from ..routes.job import Job
-from ..routes.problems import as_given, prepare
+from ..routes.copies import as_copies
+from ..routes.job import Job, Outcome
+from ..routes.problems import as_given, plan_loss, prepare
 from ..routes.terms import read_terms
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
@@ -47,19 +47,16 @@ def solve(
     terms = read_terms(x, y, features, alpha, None, mass, relax, unbalanced)
     job = Job(x, y, seed, device, dtype, terms)
     with job.running():
-        problem = as_given(job, prepare(job))
-        rescaled = problem.rescaled(job.dtype)
-        solver = _default(problem) if solver is None else solver
-        run = job.solve(rescaled, solver, init)
-        outcome = job.outcome(rescaled, run.state)
-        if isinstance(run.state, Factored) and problem.balanced and features is None:
-            loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
+        outcome = as_copies(job, False) if solver is None and init is None else None
+        solver = _default(job) if solver is None else solver
+        if outcome is None:
+            outcome, loss = _descended(job, solver, init)
         else:
-            loss = float(problem.loss(run.state.to(wide(job.device))))
+            loss = plan_loss(job, outcome.plan)
         coupling, reported, error, stages = job.report(outcome, lambda: loss)
     if not is_tracked(job, tracked := tracked_features(job, features)):
         return Solution(coupling, reported, error, stages)
-    varying = with_gradient(job, run.state, loss, tracked, isinstance(solver, FrankWolfe))
+    varying = with_gradient(job, outcome.plan, loss, tracked, isinstance(solver, FrankWolfe))
     varying = (outcome.mass or terms.mass) ** 2 * varying.to(result_type(job, tracked, dtype))
     if terms.unbalanced or isinstance(solver, Entropic):
         remedy = "its plan minimises more than that; use FrankWolfe or LowRank"
@@ -67,7 +64,18 @@ def solve(
     return Solution(coupling, lambda: varying, error, stages)
 
 
-def _default(problem: Problem) -> Solver:
-    if problem.shape[0] * problem.shape[1] > OUTRIGHT:
+def _default(job: Job) -> Solver:
+    if len(job.weights[0]) * len(job.weights[1]) > OUTRIGHT:
         return LowRank()
-    return FrankWolfe() if problem.balanced else Entropic()
+    return FrankWolfe() if all(rule.exact for rule in job.terms.rules) else Entropic()
+
+
+def _descended(job: Job, solver: Solver, init: Any) -> tuple[Outcome, float]:
+    problem = as_given(job, prepare(job))
+    rescaled = problem.rescaled(job.dtype)
+    run = job.solve(rescaled, solver, init)
+    if isinstance(run.state, Factored) and problem.balanced and problem.linear is None:
+        loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
+    else:
+        loss = float(problem.loss(run.state.to(wide(job.device))))
+    return job.outcome(rescaled, run.state), loss

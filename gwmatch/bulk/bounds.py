@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from ..adapters.features import joined
-from ..transport.exact import exact
+from ..initialise.starts import gaps
+from ..transport.candidates import squared_gaps
+from ..transport.exact import certified
 from .items import Item
 
 KINDS = "eccentricity", "distribution", "local"
@@ -21,6 +23,14 @@ MOST_POINTS = 2048  # for the bounds that read a whole cost
 
 def _profile(values: NDArray, weights: NDArray) -> NDArray:
     """The mean of each bin of quantiles, scaled so that distances bound those of Wasserstein."""
+    if weights.min() == weights.max():  # then all rows share their cumulative masses
+        ranked, mass = np.sort(values), weights.cumsum()
+        total = (ranked * weights[0]).cumsum(-1)
+        levels = np.linspace(0, mass[-1], BINS + 1)
+        k = np.searchsorted(mass, levels).clip(max=len(mass) - 1)
+        return np.diff(total[..., k] - (mass[k] - levels) * ranked[..., k]) * BINS**0.5
+    if values.ndim > 1:
+        return np.stack([_profile(row, weights) for row in values])
     order = values.argsort()
     mass, total = weights[order].cumsum(), (weights * values)[order].cumsum()
     ends = np.interp(np.linspace(0, mass[-1], BINS + 1), np.r_[0, mass], np.r_[0, total])
@@ -36,9 +46,7 @@ def distribution(item: Item) -> NDArray:
 
 
 def _local(item: Item) -> torch.Tensor:
-    return torch.from_numpy(
-        np.stack([_profile(row, item.weights) for row in item.cost.dense().numpy()])
-    )
+    return torch.from_numpy(_profile(item.cost.dense().numpy(), item.weights))
 
 
 def bound(x: Item, y: Item, alpha: float, kind: str | None) -> float:
@@ -59,6 +67,6 @@ def bound(x: Item, y: Item, alpha: float, kind: str | None) -> float:
             joined([x.features, y.features]).exact_points()
         )
         f, g = torch.cat([f, points[: len(x)]], 1), torch.cat([g, points[len(x) :]], 1)
-    cost = torch.cdist(f, g, compute_mode="donot_use_mm_for_euclid_dist").square_()
-    plan = exact(cost, torch.from_numpy(x.weights), torch.from_numpy(y.weights))
-    return float(plan.values @ cost[plan.rows, plan.cols]) ** 0.5
+    cost = gaps(*(side[None] - f.mean(0) for side in (f, g)))[0]
+    plan = certified(cost, torch.from_numpy(x.weights), torch.from_numpy(y.weights))[0]
+    return float(plan.values @ squared_gaps(f, g, plan).values) ** 0.5

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._kernels.small import ORDERS, Shelf, colours
+from .._kernels.colours import canonical
+from .._kernels.small import ORDERS, SMALL, Shelf
 from ..adapters.features import Features
 from ..factorize import COST_RANK, sample
 from ..matrices import Dense, Factored, Matrix, Sparse, wide
 from ..problem.measure import Measure
 from ..space import Space
 
-SMALL = 128  # points up to which a pair is solved in one compiled call
 UNCOMPRESSED = 400  # points up to which a dense cost is solved on as it is
 GRAIN = 2.0**26  # values closer than one part in this many tie in the canonical order
 
@@ -109,7 +109,7 @@ def _canonical(cost: NDArray, weights: NDArray, squares: NDArray, features: Feat
     mixers = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, own.shape[1] + 1, dtype=np.uint64)
     # Numbers order ties before their hashes do, so that a small change seldom changes the order.
     sums = codes(abs(numbers).sum(1))
-    return np.lexsort((colours(codes(cost), own @ mixers), sums, codes(squares)))
+    return np.lexsort((canonical(codes(cost), own @ mixers), sums, codes(squares)))
 
 
 def shelve(items: Sequence[Item]) -> Shelf:

@@ -25,7 +25,7 @@ from ..solvers.base import Solver
 from ..solvers.frank_wolfe import FrankWolfe
 from ..solvers.mirror import LowRank
 from .batches import Stack
-from .items import SMALL, Item, shelve
+from .items import Item, shelve
 
 SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
 RANK = 24
@@ -77,7 +77,7 @@ class Collection:
 
     def _small_losses(self, xs: NDArray, ys: NDArray) -> NDArray:
         if self.options.device.type == "cpu":
-            return small.losses(self.shelf, xs, ys, self.options.alpha)
+            return small.solve(self.shelf, xs, ys, self.options.alpha).losses
         with torch.no_grad(), guarded():
             return self._stack.losses(xs, ys)
 
@@ -95,9 +95,9 @@ class Collection:
             weights = torch.from_numpy(x.weights)
             return 0.0, Sparse.one_per_row(torch.arange(len(x)), weights, len(y))
         if self.compiled[i] and self.compiled[j]:
-            loss, *entries = small.solve(self.shelf, i, j, self.options.alpha)
-            rows, cols, mass = map(torch.from_numpy, entries)
-            return loss, Sparse.of(rows, cols, mass, (len(x), len(y)))
+            solved = small.solve(self.shelf, np.array([i]), np.array([j]), self.options.alpha)
+            rows, cols, mass = map(torch.from_numpy, solved.entries)
+            return float(solved.losses[0]), Sparse.of(rows, cols, mass, (len(x), len(y)))
         # On one thread, sums round the same way whatever else is running.
         with one_thread(), torch.no_grad(), guarded():
             plan = _descend(self.problem(x, y, self.options.solver is None), self.options)
@@ -128,7 +128,9 @@ class Collection:
 
 def _descend(problem: Problem, options: Options) -> Matrix:
     rng, exact = torch.Generator().manual_seed(options.seed), problem.x.weights.dtype
-    solver = options.solver or (FrankWolfe() if max(problem.shape) <= SMALL else LowRank(RANK))
+    solver = options.solver or (
+        FrankWolfe() if max(problem.shape) <= small.SMALL else LowRank(RANK)
+    )
     rescaled = problem.rescaled(options.dtype)
     search, cells = solver.plan_search(rescaled)
     search = search if options.solver or isinstance(solver, FrankWolfe) else SEARCH

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from io import BytesIO
 from itertools import pairwise
 
@@ -15,9 +16,22 @@ from .decoding import claimed, parsed_as
 
 def parse_obj(text: str) -> tuple[NDArray, NDArray]:
     """Read here because trimesh splits and drops OBJ vertices. Polygons become fans."""
+    text = text.replace("\\\n", " ")
+    with suppress(ValueError):  # NumPy reads the usual file, of triangles numbered from the top
+        points, corners = (
+            re.findall(rf"\n[^\S\n]*{key}([^\S\n].*|#|\n|$)", "\n" + text) for key in "vf"
+        )
+        if points and corners:
+            lines = re.sub(r"/[^\s#]*", "", "\n".join(corners)).split("\n")
+            table, x = (
+                np.loadtxt(lines, np.int64, ndmin=2),
+                np.loadtxt(points, usecols=(0, 1, 2), ndmin=2),
+            )
+            if table.shape == (len(corners), 3) and len(x) == len(points) and table.min() > 0:
+                return x, table - 1
     vertices: list[tuple[float, ...]] = []
     faces: list[tuple[int, int, int]] = []
-    for number, line in enumerate(text.replace("\\\n", " ").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         key, *fields = line.partition("#")[0].split() or [""]
         try:
             if key == "v":

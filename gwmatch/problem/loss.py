@@ -10,12 +10,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..marginals import BALANCED, Rule, Rules
-from ..matrices import Factored, Matrix, gram, outer_sum
+from ..matrices import Dense, Factored, Matrix, gram, outer_sum
 from .measure import Measure
 
 LEAST_ALPHA = 1e-12  # structure keeps this much weight, which only breaks ties
@@ -105,8 +106,7 @@ class Problem:
         pairs = self.directions(self.x.cost, self.y.cost)
         share = 2 / len(pairs)
         terms = (
-            A @ (plan @ B.T) * (-2 * share)
-            + outer_sum(share * A.sq_matvec(p), share * B.sq_matvec(q))
+            _added(A @ (plan @ B.T), -2 * share, share * A.sq_matvec(p), share * B.sq_matvec(q))
             for A, B in pairs
         )
         gradient = sum(terms, next(terms))
@@ -151,6 +151,12 @@ class Problem:
         return max(spread, 1e-6 * self.squares) or 1.0
 
 
+def loss_of_map(A: Any, B: Any, rows: Any, cols: Any) -> float:
+    """Of equal masses on pairs, between SciPy's sparse costs. It is exactly 0 between copies."""
+    gaps = A[rows][:, rows] - B[cols][:, cols]
+    return float(gaps.data @ gaps.data) / len(rows) ** 2
+
+
 def with_linear_cost(
     problem: Problem, f: Tensor, g: Tensor, weight: float, relative: bool = False
 ) -> Problem:
@@ -174,6 +180,13 @@ def fused(problem: Problem, f: Tensor, g: Tensor, alpha: float, mass: float = 1.
     factor = max(alpha, LEAST_ALPHA) ** 0.5
     x, y = (side.scaled(factor, f.dtype) for side in (problem.x, problem.y))
     return with_linear_cost(replace(problem, x=x, y=y), f, g, (1 - alpha) / mass)
+
+
+def _added(product: Matrix, factor: float, rows: Tensor, cols: Tensor) -> Matrix:
+    """`factor * product + rows + cols`. A dense product is used up."""
+    if not isinstance(product, Dense):
+        return product * factor + outer_sum(rows, cols)
+    return Dense(product.values.mul_(factor).add_(product.by_row(rows)).add_(product.by_col(cols)))
 
 
 def _times(core: Matrix, means: Tensor) -> Tensor:

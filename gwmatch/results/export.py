@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import gc
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +46,19 @@ def own_edges(space: Space) -> tuple[NDArray, NDArray | None, bool]:
     return np.stack([coo.row, coo.col]).astype(np.int64), coo.data if weighted else None, directed
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Python would search the growing graph for garbage again and again, and find none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_uncollected()
 def as_networkx(
     labels: Sequence[Hashable],
     ends: NDArray,
@@ -79,6 +94,7 @@ def as_pyg(n: int, ends: NDArray, weights: NDArray | None, columns: Mapping[str,
     return _pyg().Data(num_nodes=n, edge_index=torch.from_numpy(ends), **tensors)
 
 
+@_uncollected()
 def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
     import networkx as nx
 

@@ -28,7 +28,7 @@ from ..space import Space
 from ..transport.clouds import scatter
 from ..transport.exact import make_feasible
 from .job import Finish, Job, Outcome, checked, start_kinds
-from .problems import compressed, guided
+from .problems import compressed, coordinates, guided
 from .scans import as_scans, without_strays
 
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
@@ -42,7 +42,9 @@ DIFFUSE = (
 
 
 def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
-    spaces, points = _costs_for_matching(job)
+    points = coordinates(job)
+    x, y = map(compressed if points is None else _squared, job.spaces)
+    spaces = x, y
     solids = [scans.in_three_dimensions(side) for side in points or ()]
     scanned = [side for side in solids if side is not None]
     # Different modalities have no unit in common, even if one is only a part.
@@ -68,7 +70,7 @@ def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
     ways = [partial(finish, None, _best(start, 2))]
     if points is not None and isinstance(start, Start):
         if rigid:
-            if asked or problem.balanced:
+            if asked or (problem.balanced and max(problem.shape) > DENSE_POINTS):
                 plan = job.descend(problem, solver, _best(start, 2)).state
                 ways = [partial(_refined, exact, plan)]
                 solved = start.hierarchy.to_cells(plan, max(start.plans.shape[1:]))
@@ -87,22 +89,12 @@ def _first_of(ways: list[Finish], job: Job) -> Outcome:
     return counted(ways[0], job)._replace(others=tuple(partial(counted, way) for way in ways[1:]))
 
 
-def _costs_for_matching(job: Job) -> tuple[tuple[Space, Space], list[Tensor] | None]:
-    """Squared distances have the same isometries as Euclidean ones, and exact factors.
-
-    Also gives the coordinates of the points that have weight, if they are what is measured.
-    """
-    plain = (s.metric.name in ("euclidean", "sqeuclidean") and not s.cost_rank for s in job.spaces)
-    if not all(plain) or any(space.points is None for space in job.spaces):
-        return (compressed(job.spaces[0]), compressed(job.spaces[1])), None
-    spaces, points = [], []
-    for side, space in enumerate(job.spaces):
-        assert space.points is not None
-        x = space.points.detach()
-        rank = 2 * COST_RANK if x.shape[1] > WIDE and len(x) > DENSE_POINTS else None
-        spaces.append(replace(space, metric=point_metric(x, "sqeuclidean"), cost_rank=rank))
-        points.append(job.on_support(side, x))
-    return (spaces[0], spaces[1]), points
+def _squared(space: Space) -> Space:
+    """Squared distances have the same isometries as Euclidean ones, and exact factors."""
+    assert space.points is not None
+    x = space.points.detach()
+    rank = 2 * COST_RANK if x.shape[1] > WIDE and len(x) > DENSE_POINTS else None
+    return replace(space, metric=point_metric(x, "sqeuclidean"), cost_rank=rank)
 
 
 def _best(start: Start | Matrix, count: int) -> Start | Matrix:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,30 +11,24 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
-from torch import Tensor
 
 from .._iterate import iterate
-from .._kernels.threads import small_steps
 from ..adapters.features import Features, as_codes
 from ..adapters.geodesic import reduce_arcs
 from ..adapters.graph import Graph
-from ..matrices import Dense, Matrix, Pattern, Sparse
-from ..problem.loss import Problem
-from ..problem.measure import Measure
-from ..refine.general import point_map, sparsify
+from ..matrices import Sparse
+from ..problem.loss import loss_of_map
 from ..refine.graphs import repair
 from ..refine.graphs.confidence import confidence
-from ..refine.graphs.growth import climb, filled, first_map, from_guess
+from ..refine.graphs.growth import climb, first_map, from_guess
 from ..refine.graphs.pair import Attributed, Pair, inverse, lay_out
 from ..refine.graphs.symmetry import Symmetry
-from ..solvers import frank_wolfe
-from ..solvers.convex import relax
 from .job import Job, Outcome
+from .patches import solve_crowded, solve_patch
 from .terms import Terms
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000
-SUSPECTS = 16  # nodes of a crowded graph whose trades are tried one by one
 ROUNDS = 100
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
@@ -83,7 +76,7 @@ def align(
     image = symmetry.isomorphism(seed)
     exact = image is not None
     if image is None and pair.crowded:
-        image = _solve_crowded(job, pair, guess() if asked else None)
+        image = solve_crowded(job, pair, guess() if asked else None)
     else:
         if image is None:
             pair, image = first_map(pair, rng)
@@ -91,7 +84,7 @@ def align(
         # In lattices every place looks alike, and only the global arrangement tells.
         if asked or (_is_long(pair) and pair.faults(image).sum() > ASTRAY * len(pair.g.heads)):
             repair.splice(pair, image, guess())
-        steps = repair.mend(pair, image, partial(_solve_patch, job, pair.directed), rng)
+        steps = repair.mend(pair, image, partial(solve_patch, job, pair.directed), rng)
         job.record(
             "refine", "local repair", iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
         )
@@ -123,78 +116,20 @@ def _is_long(pair: Pair) -> bool:
     return bool(hops[np.isfinite(hops)].max() > 2 * np.log2(len(pair)))
 
 
-def _sparse(matrix: csr_array, like: Tensor) -> Sparse:
-    matrix.sum_duplicates()
-    coo = matrix.tocoo()
-    rows, cols = (torch.from_numpy(k.astype(np.int64)).to(like.device) for k in (coo.row, coo.col))
-    return Sparse(Pattern(rows, cols, coo.shape), torch.tensor(coo.data).to(like))
-
-
-def _relaxed(
-    job: Job, directed: bool, A: csr_array, B: csr_array, reward: NDArray
-) -> tuple[Problem, Tensor]:
-    w = torch.full((len(reward),), 1 / len(reward), dtype=job.dtype, device=job.device)
-    costs: list[Matrix] = [_sparse(side, w) for side in (A, B)]
-    if A.nnz > len(w) ** 2 / 10:
-        costs = [Dense(cost.dense()) for cost in costs]
-    problem = Problem(Measure(costs[0], w, not directed), Measure(costs[1], w, not directed))
-    with small_steps(len(w) <= 2 * repair.PATCH):
-        return problem, relax(problem, torch.from_numpy(reward).to(w), job.rng)
-
-
-def _rounded(job: Job, problem: Problem, plan: Matrix) -> NDArray:
-    a, b = problem.weights
-    return point_map(sparsify(plan, a, b, job.rng), a, b, True).cpu().numpy()
-
-
-def _solve_patch(job: Job, directed: bool, A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
-    problem, plan = _relaxed(job, directed, A, B, reward)
-    return _rounded(job, problem, Dense(plan))
-
-
-def _solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
-    """Where most pairs are edges, a neighbour is no witness, and dense products are cheapest."""
-
-    def solve(A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
-        # Nodes whose sorted weights differ cannot agree, however their neighbours are paired.
-        x, y = (np.sort(side.toarray()) for side in (A, B))
-        alike = x @ y.T - np.square(x).sum(1)[:, None] / 2 - np.square(y).sum(1) / 2
-        problem, plan = _relaxed(job, pair.directed, A, B, reward + alike)
-        job.record("init", "convex relaxation")
-        linear = torch.from_numpy(reward).to(plan) * (-4 / len(plan))
-        run = iterate(frank_wolfe.descend(problem, plan, linear), ROUNDS, 1e-4, problem.spread)
-        job.record("refine", "FrankWolfe", run)
-        return _rounded(job, problem, run.state)
-
-    image = repair.solve_part(pair, filled(pair.anchors), np.flatnonzero(pair.anchors < 0), solve)
-    # Gradients cannot see that the two ends of a heavy edge have changed places.
-    worst = pair.agreements(image).sum(1)[: pair.g.size] / np.diff(pair.g.starts)[
-        : pair.g.size
-    ].clip(1)
-    worst = worst.argsort()[:SUSPECTS]
-    climb(
-        replace(pair, odds=pair.odds._replace(scan=len(pair))),
-        image,
-        worst[pair.anchors[worst] < 0],
-        1,
-    )
-    if guess is not None:
-        repair.splice(pair, image, guess)
-    return image
-
-
 def _outcome(
     job: Job, graphs: tuple[Graph, Graph], hints: Hints, indices: NDArray, sure: NDArray
 ) -> Outcome:
     """Each matched pair has the same mass, and the larger graph's other nodes have none."""
     rows, like = np.flatnonzero(indices >= 0), job.weights[0]
-    cols, shape = indices[rows], tuple(map(len, graphs))
-    plan = _sparse(csr_array((np.full(len(rows), 1 / len(rows)), (rows, cols)), shape), like)
-    gaps = graphs[0].strengths[rows][:, rows] - graphs[1].strengths[cols][:, cols]
-    loss = float(gaps.data @ gaps.data) / len(rows) ** 2  # what the loss is on a permutation
-    if hints.features is not None:
-        misfit = hints.features.cost(rows, shape[0] + cols).mean()
-        loss = hints.alpha * loss + (1 - hints.alpha) * float(misfit)
-    found = torch.from_numpy(indices).to(job.device)
-    confident = torch.from_numpy(sure * (indices >= 0)).to(like)
-    return Outcome(plan, plan.marginals(), lambda: loss, found, confident)
+    cols, (n, m) = indices[rows], map(len, graphs)
+    found, confident = torch.from_numpy(indices).to(job.device), sure * (indices >= 0)
+    plan = Sparse.one_per_row(found, like.new_full((n,), 1 / len(rows)), m).where(found >= 0)
+
+    def loss() -> float:
+        structure = loss_of_map(graphs[0].strengths, graphs[1].strengths, rows, cols)
+        if hints.features is None:
+            return structure
+        misfit = float(hints.features.cost(rows, n + cols).mean())
+        return hints.alpha * structure + (1 - hints.alpha) * misfit
+
+    return Outcome(plan, plan.marginals(), loss, found, torch.from_numpy(confident).to(like))

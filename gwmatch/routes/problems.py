@@ -53,7 +53,7 @@ def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
     for name, measure in (("source", problem.x), ("target", problem.y)):
         if not isfinite(measure.mean_square):
             raise ValueError(f"{name} has costs too large to square; change its units")
-    job.record("costs", "; ".join(dict.fromkeys(map(_describe, spaces or job.spaces))))
+    job.record("costs", describe(spaces or job.spaces))
     return problem
 
 
@@ -91,11 +91,24 @@ def plan_loss(job: Job, plan: Matrix, reduced: Job | None = None) -> float:
     return plan_loss(reduced, reduced.restrict(Sparse.of(rows, cols, full.values, shape)))
 
 
+def coordinates(job: Job) -> list[Tensor] | None:
+    """Of the points that have weight, if both costs are exact Euclidean distances or squares."""
+    plain = (s.metric.name in ("euclidean", "sqeuclidean") and not s.cost_rank for s in job.spaces)
+    sides = [space.points for space in job.spaces if space.points is not None]
+    if not all(plain) or len(sides) < 2:
+        return None
+    return [job.on_support(side, x.detach()) for side, x in enumerate(sides)]
+
+
 def compressed(space: Space) -> Space:
     """Refining to points takes cubic time on a large cost unless it is factored."""
     if len(space) <= factorize.DENSE_POINTS or isinstance(space.cost, Factored):
         return space
     return replace(space, cost_rank=factorize.COST_RANK)
+
+
+def describe(spaces: tuple[Space, Space]) -> str:
+    return "; ".join(dict.fromkeys(map(_describe, spaces)))
 
 
 def _describe(space: Space) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _kernels
 from .._iterate import looks_every
-from .._kernels.reference import LOG_CUT
+from .._kernels.reference import LOG_CUT, LOG_DRIFT, SWEEPS
 from ..marginals import BALANCED, Rules
 from ..matrices import Dense, Matrix, Sparse
 from .anderson import Anderson
@@ -18,8 +18,7 @@ from .gibbs import AnyCost, gibbs, sweep
 
 Entries = TypeVar("Entries", bound=Dense | Sparse)
 
-LOG_DRIFT = 15.0  # scalings beyond this move into the potential, before the kernel's cut can matter
-SWEEPS = 10  # between two looks at the error, where a look costs as much as a sweep
+PLAIN_WORK = 3e7  # entries that plain sweeps visit in the time of a dozen accelerated ones
 COOLING = 4.0  # epsilon's fall from one stage to the next
 WARM = 0.015  # annealing starts below this share of the cost's range
 
@@ -78,29 +77,34 @@ def scale(
         u = scaling(0, kernel.matvec(v), top)
         return u, kernel.T.matvec(u)
 
-    def plain(v: Tensor, count: int) -> Tensor:
-        if isinstance(kernel, Dense) and rules[0].exact and rules[1].exact:
-            return _kernels.balance(kernel.values, v, a, b, count)
-        for _ in range(count):
+    def plain(v: Tensor, most: int) -> tuple[Tensor, int]:
+        if isinstance(kernel, Dense) and exact:
+            return _kernels.balance(kernel, v, a, b, most, float(tol))
+        for _ in range(min(most, SWEEPS)):
             v = scaling(1, rows(v)[1], sunk)
-        return v
+        return v, min(most, SWEEPS)
 
     kernel: Any
-    mixer, count, stride = Anderson(b) if accelerate else None, 0, looks_every(b)
+    mixer, count, stride, exact = None, 0, looks_every(b), rules[0].exact and rules[1].exact
+    unaided = 0 if accelerate else max_sweeps  # how many plain sweeps come first
+    if accelerate and exact and isinstance(cost, Dense) and _kernels.sweeps_freely(cost, a, b):
+        unaided = min(int(PLAIN_WORK / cost.values.numel()) // 100 * 100, max_sweeps // 2)
     while True:
         kernel = None  # its memory is free for the next
         (kernel, top), v, sunk = gibbs(cost, g, epsilon, a), torch.ones_like(b), -g
         drifted = False
         while not drifted:
-            if not accelerate:
-                run = min(SWEEPS, max_sweeps - count)
-                v, count = plain(v, run), count + run
+            if accelerate and count >= unaided:
+                mixer = mixer or Anderson(b)
+            else:
+                v, run = plain(v, unaided - count)
+                count += run
                 if count >= max_sweeps and not tol:  # nobody asks for the error
                     u = scaling(0, kernel.matvec(v), top)
                     return Scaled(kernel, u, v, top, g, epsilon, inf, count)
             u, columns = rows(v)
             due = scaling(1, columns, sunk)
-            if count >= max_sweeps or count % stride == 0 or not accelerate:
+            if count >= max_sweeps or count % stride == 0 or mixer is None:
                 error = ((v - due) * columns).abs().sum(-1).max()
                 error, drift = torch.stack([error, v.log().abs().max()]).tolist()
                 if count >= max_sweeps or not (error > tol or (accelerate and drift > LOG_DRIFT)):

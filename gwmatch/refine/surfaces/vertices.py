@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from torch import Generator
 
 from ...marginals import Rule
-from ...matrices import Pattern, Sparse
+from ...matrices import Sparse
 from ...transport.candidates import candidates
 from ..general import assign
 from .bending import Fit, Side, walk
@@ -83,11 +83,8 @@ def plan(levels: list[Levels], placed: list[Placed], reverse: bool) -> Sparse:
     mass = shares * weights[tails] / np.bincount(tails, shares)[tails]
     ends = (heads, tails) if reverse else (tails, heads)
     entries = csr_array((mass, ends), (len(levels[0].weights), len(levels[1].weights)))
-    entries.sum_duplicates()
     entries.eliminate_zeros()
-    coo = entries.tocoo()
-    i, j = (torch.from_numpy(k.astype(np.int64)) for k in (coo.row, coo.col))
-    return Sparse(Pattern(i, j, coo.shape), torch.from_numpy(coo.data))
+    return Sparse.from_scipy(entries)
 
 
 def point_map(

@@ -1,0 +1,45 @@
+"""The short route, which `match` and `solve` try first on small inputs without other terms."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from .._iterate import Run
+from .._kernels.threads import one_thread
+from ..marginals import BALANCED
+from ..matrices import Sparse
+from ..transport.clouds import FAINT
+from ..transport.exact import soften
+from .job import Job, Outcome
+from .problems import coordinates, describe
+
+THREADED = 48  # points from which BLAS would wake a second thread, for less than that costs
+
+
+def as_copies(job: Job, soft: bool) -> Outcome | None:
+    """If `soft`, points that are as close as the noise share their partners."""
+    from ..initialise.copies import find_copy, small
+
+    terms, (n, m), (a, b) = job.terms, map(len, job.spaces), job.weights
+    plain = terms.features is None and terms.rules == BALANCED and not len(terms.anchors[0])
+    if not (plain and n == m == len(a) == len(b) <= small.SMALL and a.is_cpu):
+        return None
+    if np.ptp([a.detach().numpy(), b.detach().numpy()]) or any(x.metric.cols for x in job.spaces):
+        return None
+    points = coordinates(job) if soft else None
+    with one_thread(n > THREADED):
+        A, B = (space.cost.dense().detach().cpu().numpy() for space in job.spaces)
+        narrow = points and max(x.shape[1] for x in points) <= small.SMALL
+        found = find_copy(A, B, [x.numpy() for x in points] if points and narrow else None)
+    if found is None:
+        return None
+    job.record("costs", describe(job.spaces))
+    job.record("init", "pins")
+    indices, sure = torch.from_numpy(found.image), torch.ones_like(a)
+    plan = Sparse.one_per_row(indices, a.detach(), n)
+    if soft and found.odds.max() > FAINT:
+        odds = torch.from_numpy(found.odds)
+        plan, sure = soften(plan, Sparse.where_true(odds > FAINT, odds)), 1 / (1 + odds.sum(1))
+    job.record("solve", "FrankWolfe", Run(plan, sure, "converged", [found.loss]))
+    return Outcome(plan, job.weights, None, indices, sure)

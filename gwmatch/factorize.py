@@ -51,7 +51,7 @@ def build(metric: Metric, weights: Tensor, rank: int | None) -> Cost:
 
 
 def close_gaps(distances: Tensor) -> Tensor:
-    if distances.max() < torch.inf:
+    if distances.detach().max().item() < torch.inf:
         return distances
     longest = float(distances.nan_to_num(posinf=0).max())
     return distances.nan_to_num(posinf=GAP * longest or 1.0)

@@ -17,6 +17,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ._threads import in_parallel, is_lent
+
+SHARED, SHARES = 1 << 25, 4  # multiplications from which a product is cut into so many parts
 BLOCK = 1 << 18  # entries worked on at once: about one core's cache in float32
 CARD_BLOCK = 1 << 26  # the same on an accelerator, where each operation has a fixed price
 
@@ -28,6 +31,8 @@ def wide(device: torch.device) -> torch.dtype:
 
 def placed(x: Tensor, dtype: torch.dtype, device: torch.device | None) -> Tensor:
     """MPS has no float64, so a tensor is widened only after it has left."""
+    if x.dtype == dtype and device in (None, x.device):
+        return x
     return x.to(device).to(dtype) if dtype == torch.float64 else x.to(dtype).to(device)
 
 
@@ -164,7 +169,11 @@ class Dense(Matrix):
         return self.values
 
     def apply(self, x: Tensor) -> Tensor:
-        return self.values @ x
+        n, work = self.shape[0], max(self.values.numel() * x.shape[-1], x.numel() * self.shape[0])
+        if work < SHARED or not is_lent(x):
+            return self.values @ x
+        blocks = row_blocks(n, 1, -(-n // SHARES))
+        return torch.cat(in_parallel(lambda s: self.values[..., s, :] @ x, blocks, work), -2)
 
     def matvec(self, v: Tensor) -> Tensor:
         # Batched products are several times faster with the vector as a row.

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._threads import WORTHWHILE, in_parallel, thread_count
 from ..matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
 from . import parallel, reference
-from .threads import WORTHWHILE, in_parallel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -166,7 +166,7 @@ def nearest(x: Tensor, y: Tensor, count: int, visit: Tensor | None, slack: float
 
     tree = KDTree(y.numpy(), balanced_tree=False, compact_nodes=False)
     queries = (x if visit is None else x[visit]).numpy()
-    found = tree.query(queries, count, eps=slack, workers=torch.get_num_threads())[1]
+    found = tree.query(queries, count, eps=slack, workers=thread_count())[1]
     found = torch.as_tensor(found).reshape(len(x), count)
     return found if visit is None else torch.empty_like(found).index_copy_(0, visit, found)
 

@@ -15,6 +15,11 @@ LOG_DRIFT = 15.0  # scalings beyond this move into the potential, before that cu
 SWEEPS = 10  # between two looks at the error, where a look costs as much as a sweep
 
 
+def cut(dtype: torch.dtype) -> float:
+    """Scalings that have drifted both ways lift the cut to where float64 would show it."""
+    return LOG_CUT * (2 if dtype == torch.float64 else 1)
+
+
 def _shares(basis: Tensor | None, coldness: Tensor, logits: Tensor, rows: slice) -> Tensor:
     """The softmax of some rows, transposed because long rows vectorise best."""
     slopes, offsets = logits[..., :-1, :].mT, logits[..., -1, :, None]
@@ -72,7 +77,7 @@ def gibbs(
     """The entries of `exp((g - cost - top) / epsilon)`, and `top`, which gives rows a peak of 1."""
     z = cost.by_col(g) - cost.values
     top = cost.like(z.detach()).row_max()
-    return z.sub_(cost.by_row(top)).div_(epsilon).to(dtype).clamp_(min=LOG_CUT).exp_(), top
+    return z.sub_(cost.by_row(top)).div_(epsilon).to(dtype).clamp_(min=cut(dtype)).exp_(), top
 
 
 def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:

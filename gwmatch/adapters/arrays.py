@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isfinite
 from numbers import Integral
 from typing import Any
 
@@ -47,7 +48,7 @@ def as_tensor(
         raise ValueError(f"{name} must have shape {wanted}, not {tuple(tensor.shape)}")
     if not tensor.numel():
         raise ValueError(f"{name} is empty: its shape is {tuple(tensor.shape)}")
-    if not tensor.detach().sum().isfinite():
+    if not isfinite(tensor.detach().sum()):
         refuse(tensor.isnan(), name, "NaN")
         if not allow_inf:
             refuse(tensor.isinf(), name, "an infinite value")

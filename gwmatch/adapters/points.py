@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._threads import thread_count
 from ..factorize import Metric, close_gaps
 from ..matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
 from .arrays import as_tensor, refuse
@@ -61,11 +62,14 @@ def _point_metric(points: Any, metric: str | Callable, neighbors: int | None) ->
         return Metric(name, n, lambda index: _by_function(points, index, metric), first, n)
     squared = metric == "sqeuclidean"
     centred = cache(lambda: points - points.mean(0))
+    norms = cache(lambda: centred().square().sum(1))
 
     def rows(index: Tensor) -> Tensor:
-        # The fast formula cannot give small distances, which a whole, exact cost should have.
-        mode = "donot_use_mm_for_euclid_dist" if len(index) == n else "use_mm_for_euclid_dist"
-        distances = torch.cdist(centred()[index], centred(), compute_mode=mode)
+        if len(index) < n:  # this cannot give small distances, which a whole cost should have
+            squares = torch.addmm(norms(), centred()[index], centred().mT, alpha=-2)
+            squares = squares.add_(norms()[index, None]).clamp_(min=0)
+            return squares if squared else squares.sqrt_()
+        distances = torch.cdist(points[index], points, compute_mode="donot_use_mm_for_euclid_dist")
         return distances.square() if squared else distances
 
     exact = (lambda: _squared_factors(points)) if squared and dim < n else None
@@ -133,7 +137,7 @@ def neighbour_graph(points: Tensor, neighbors: int) -> Any:
     from .geodesic import reduce_arcs
 
     x, n, count = points.detach().cpu().numpy(), len(points), neighbors + 1  # it finds itself too
-    gaps, heads = KDTree(x).query(x, count, workers=torch.get_num_threads())
+    gaps, heads = KDTree(x).query(x, count, workers=thread_count())
     tails = np.repeat(np.arange(n), count)
     return reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._kernels.threads import in_parallel
 from .._limits import require_memory
+from .._threads import in_parallel
 from ..autodiff import root
 from ..bulk import bounds
 from ..bulk.matrix import fill
@@ -54,9 +54,9 @@ def distance(
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     named, spaces = _pair(source, target, edges)
     pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
-    job = Job(spaces[0], spaces[1], seed, device, dtype)
-    if not is_tracked(job, tracked := tracked_features(job, features)):
+    if not is_tracked(spaces, tracked := tracked_features(spaces, features)):
         return float(pair.distances(np.array([0]), np.array([1]))[0])
+    job = Job(spaces[0], spaces[1], seed, device, dtype)
     if pair.options.alpha < 1:
         job = job.on(spaces, read_terms(*job.spaces, features, alpha, None, None, None, None))
     with job.running():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,22 +15,23 @@ from ..problem.loss import fused
 from ..problem.measure import Measure
 from ..routes.job import Job
 from ..routes.problems import structure
+from ..space import Space
 from ..transport.exact import certified
 
 DUAL_LIMIT = 4096**2  # pairs of points up to which the weights' gradient is solved for
 
 
-def tracked_features(job: Job, features: Any) -> list[Tensor]:
+def tracked_features(spaces: Sequence[Space], features: Any) -> list[Tensor]:
     """Both sides' features as tensors, if either requires grad."""
     if isinstance(features, str):
-        features = [space.values(features, "an input") for space in job.spaces]
+        features = [space.values(features, "an input") for space in spaces]
     if features is None or not any(getattr(side, "requires_grad", False) for side in features):
         return []
     return [torch.as_tensor(side).reshape(len(side), -1) for side in features]
 
 
-def is_tracked(job: Job, features: list[Tensor]) -> bool:
-    varying = (space.differentiable or space.weights.requires_grad for space in job.spaces)
+def is_tracked(spaces: Sequence[Space], features: list[Tensor]) -> bool:
+    varying = (space.differentiable or space.weights.requires_grad for space in spaces)
     return torch.is_grad_enabled() and (bool(features) or any(varying))
 
 

@@ -54,7 +54,7 @@ def solve(
         else:
             loss = plan_loss(job, outcome.plan)
         coupling, reported, error, stages = job.report(outcome, lambda: loss)
-    if not is_tracked(job, tracked := tracked_features(job, features)):
+    if not is_tracked((x, y), tracked := tracked_features((x, y), features)):
         return Solution(coupling, reported, error, stages)
     varying = with_gradient(job, outcome.plan, loss, tracked, isinstance(solver, FrankWolfe))
     varying = (outcome.mass or terms.mass) ** 2 * varying.to(result_type(job, tracked, dtype))

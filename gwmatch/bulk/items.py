@@ -20,6 +20,7 @@ from ..problem.measure import Measure
 from ..space import Space
 
 UNCOMPRESSED = 400  # points up to which a dense cost is solved on as it is
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 GRAIN = 2.0**26  # values closer than one part in this many tie in the canonical order
 
 
@@ -50,33 +51,31 @@ class Item:
 
 
 def prepare(space: Space, features: Features | None, normalize: bool, name: str) -> Item:
-    cpu, weights = torch.device("cpu"), space.weights.detach().cpu().double()
-    kept, cost = weights.nonzero()[:, 0], _detached(space.cost.to(torch.float64, cpu))
+    cpu, w = torch.device("cpu"), space.weights.detach().cpu().double().numpy()
+    positions, cost = np.flatnonzero(w), _detached(space.cost).to(torch.float64, cpu)
     coarse = cost
     if len(space) > UNCOMPRESSED and not isinstance(cost, Factored):
         coarse = sample(space.metric, space.weights, COST_RANK).matrix.to(torch.float64, cpu)
-    if len(kept) < len(space):
-        keep = Sparse.one_per_row(kept, torch.ones_like(weights[kept]), len(space))
-        cost, coarse, weights = keep @ cost @ keep.T, keep @ coarse @ keep.T, weights[kept]
-    positions, w = kept.numpy(), weights.numpy()
+    if len(positions) < len(space):
+        kept, w = torch.from_numpy(positions), w[positions]
+        keep = Sparse.one_per_row(kept, torch.ones(len(w)).double(), len(space))
+        cost, coarse = keep @ cost @ keep.T, keep @ coarse @ keep.T
     features = features or Features(np.zeros((len(space), 0)), np.zeros((len(space), 0), np.int64))
-    squares = cost.sq_matvec(weights).numpy().clip(0)
+    table = cost.dense().numpy() if len(w) <= UNCOMPRESSED else None
+    if table is None:
+        squares = cost.sq_matvec(torch.from_numpy(w)).numpy().clip(0)
+    else:
+        squares = np.einsum("ik,ik,k->i", table, table, w)
     if not np.isfinite(size := float(np.sqrt(w @ squares))):
         raise ValueError(f"{name} has costs too large to square; change its units")
     if normalize and size:
         cost, coarse, squares, size = cost * (1 / size), coarse * (1 / size), squares / size**2, 1.0
-    features = Features(*(part[positions] for part in features))
-    digest = blake2b(digest_size=16)
-    if len(w) <= UNCOMPRESSED:
+    features, digest = Features(*(part[positions] for part in features)), blake2b(digest_size=16)
+    if table is not None:
         table = cost.dense().numpy()
         order = _canonical(table / (size or 1), w, squares / (size**2 or 1), features)
-        table, w, squares, positions = (
-            table[order][:, order],
-            w[order],
-            squares[order],
-            positions[order],
-        )
-        cost = coarse = Dense(torch.from_numpy(np.ascontiguousarray(table)))
+        w, squares, positions = w[order], squares[order], positions[order]
+        cost = coarse = Dense(torch.from_numpy(table.take(order, 0).take(order, 1)))
         features = Features(*(part[order] for part in features))
     for part in (*_arrays(cost), w, *features):
         digest.update(np.ascontiguousarray(part).data)
@@ -104,24 +103,26 @@ def _canonical(cost: NDArray, weights: NDArray, squares: NDArray, features: Feat
     def codes(values: NDArray) -> NDArray:
         return np.rint(values * GRAIN).astype(np.int64).view(np.uint64)
 
-    numbers = features.numbers / (abs(features.numbers).max(initial=0) or 1)
-    own = np.c_[codes(weights), codes(numbers), features.categories.view(np.uint64)]
-    mixers = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, own.shape[1] + 1, dtype=np.uint64)
-    # Numbers order ties before their hashes do, so that a small change seldom changes the order.
-    sums = codes(abs(numbers).sum(1))
-    return np.lexsort((canonical(codes(cost), own @ mixers), sums, codes(squares)))
+    own, keys = codes(weights) * MIXER, [codes(squares)]
+    if features.numbers.size + features.categories.size:
+        numbers = features.numbers / (abs(features.numbers).max(initial=0) or 1)
+        columns = np.hstack([codes(numbers), features.categories.view(np.uint64)])
+        own += columns @ MIXER ** np.arange(2, columns.shape[1] + 2, dtype=np.uint64)
+        # Numbers order ties before their hashes do, so a small change seldom changes the order.
+        keys.insert(0, codes(abs(numbers).sum(1)))
+    return np.lexsort([canonical(codes(cost), own), *keys])
 
 
 def shelve(items: Sequence[Item]) -> Shelf:
     """The small ones; the others take no room."""
-    sizes, small = np.array([len(x) * x.small for x in items]), [x for x in items if x.small]
+    sizes, small = np.array([0, *(len(x) * x.small for x in items)]), [x for x in items if x.small]
     tables = [x.cost.dense().numpy() for x in small]
     numbers, categories = (
         np.concatenate([items[0].features[k][:0], *(x.features[k] for x in small)]) for k in (0, 1)
     )
     return Shelf(
-        np.r_[0, sizes.cumsum()],
-        np.r_[0, np.square(sizes).cumsum()],
+        sizes.cumsum(),
+        np.square(sizes).cumsum(),
         np.concatenate([np.zeros(0), *(table.ravel() for table in tables)]),
         np.concatenate([np.zeros(0), *(x.weights for x in small)]),
         np.concatenate([np.zeros((ORDERS, 0), np.int64), *map(_orders, tables)], 1),
@@ -132,13 +133,14 @@ def shelve(items: Sequence[Item]) -> Shelf:
 
 def far_points(cost: NDArray, count: int) -> list[int]:
     """Each is the farthest from those before, beginning with the last in the canonical order."""
-    points, gaps = [len(cost) - 1], np.inf
+    points, gaps = [len(cost) - 1], cost[-1]
     for _ in range(count - 1):
         gaps = np.minimum(gaps, cost[points[-1]])
-        points.append(int(np.argmax(gaps)))
+        points.append(int(gaps.argmax()))
     return points
 
 
 def _orders(cost: NDArray) -> NDArray:
     """The canonical order, and then outward from each of a few points that are far apart."""
-    return np.r_[[np.arange(len(cost))], cost[far_points(cost, ORDERS - 1)].argsort(stable=True)]
+    outward = cost[far_points(cost, ORDERS - 1)].argsort(stable=True)
+    return np.concatenate([np.arange(len(cost))[None], outward])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._iterate import Step, iterate
-from .._kernels.threads import in_parallel, one_thread
+from .._threads import in_parallel, one_thread
 from ..adapters.features import Features
 from ..matrices import Matrix
 from ..problem.cells import Cells

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._kernels import small
 from .._kernels.guard import guarded
-from .._kernels.threads import one_thread
+from .._threads import one_thread
 from ..adapters.features import joined
 from ..initialise.search import Round, Search
 from ..initialise.starts import STARTS

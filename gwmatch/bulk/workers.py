@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._kernels.threads import one_thread, thread_count
+from .._threads import one_thread, thread_count
 from .pairs import Collection
 
 Task = tuple[NDArray, NDArray]  # the rows and columns of some pairs

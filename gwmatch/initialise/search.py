@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from .._kernels.threads import small_steps
+from .._threads import small_steps
 from ..marginals import Rule
 from ..matrices import Dense
 from ..problem.anneal import anneal, cooling

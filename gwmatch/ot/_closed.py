@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._kernels.guard import guarded
+from .._threads import sparingly
 from ..adapters.arrays import as_tensor
 from ..autodiff import root
 from ..matrices import row_blocks
@@ -90,17 +91,18 @@ def sliced(
     x, y, ways = (t.to(call.working()) for t in (x - centre, y - centre, ways))
     i, j, mass = quantiles(a, b)
     total = a.new_zeros(())
-    for some in row_blocks(len(ways), len(x) + len(y), 1 << 20, on=x):
-        u, v = ways[some] @ x.mT, ways[some] @ y.mT
-        if even:  # then one pairing of ranks serves every direction
-            u, v = _sorted(u), _sorted(v)
-            gaps = u - v if len(x) == len(y) else u[:, i] - v[:, j]
-            mass = a if len(x) == len(y) else mass
-        else:
-            rows, cols = _order(u), _order(v)
-            i, j, mass = quantiles(a[rows], b[cols])
-            gaps = u.gather(1, rows.gather(1, i)) - v.gather(1, cols.gather(1, j))
-        total = total + (mass * gaps.abs().to(mass) ** p).sum()
+    with sparingly(len(x) + len(y), call.device):
+        for some in row_blocks(len(ways), len(x) + len(y), 1 << 20, on=x):
+            u, v = ways[some] @ x.mT, ways[some] @ y.mT
+            if even:  # then one pairing of ranks serves every direction
+                u, v = _sorted(u), _sorted(v)
+                gaps = u - v if len(x) == len(y) else u[:, i] - v[:, j]
+                mass = a if len(x) == len(y) else mass
+            else:
+                rows, cols = _order(u), _order(v)
+                i, j, mass = quantiles(a[rows], b[cols])
+                gaps = u.gather(1, rows.gather(1, i)) - v.gather(1, cols.gather(1, j))
+            total = total + (mass * gaps.abs().to(mass) ** p).sum()
     return call.export(root(total / len(ways), p))
 
 

@@ -14,7 +14,7 @@ from torch.linalg import vecdot
 
 from .._iterate import Status
 from .._kernels.guard import guarded
-from .._kernels.threads import WORTHWHILE, one_thread
+from .._threads import WORTHWHILE, one_thread
 from ..autodiff import change, first_order, response
 from ..marginals import BALANCED, Rule
 from ..matrices import Dense, Factored, Matrix, Sparse

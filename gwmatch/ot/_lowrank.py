@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from .. import _kernels
 from .._iterate import Run, Step, iterate
 from .._kernels.guard import guarded
-from .._kernels.threads import WORTHWHILE, one_thread
+from .._threads import WORTHWHILE, one_thread
 from ..adapters.arrays import as_weights
 from ..autodiff import change
 from ..marginals import BALANCED

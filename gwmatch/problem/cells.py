@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._kernels.threads import in_parallel, small_steps
+from .._threads import in_parallel, small_steps
 from ..matrices import Dense, Matrix, Sparse
 from .loss import Problem
 from .measure import AXES, Measure

@@ -104,9 +104,12 @@ def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
     graph = nx.DiGraph() if any(directed for _, _, directed in edges.values()) else nx.Graph()
     for side, (ends, weights, _) in edges.items():
         names, points = nodes[side], spaces[side].points
-        graph.add_nodes_from(names, side=side)
-        if points is not None:
-            nx.set_node_attributes(graph, dict(zip(names, map(tuple, points.tolist()))), "pos")
+        if points is None:
+            graph.add_nodes_from(names, side=side)
+        else:
+            places = zip(*points.mT.tolist())
+            for name, place in zip(names, places):
+                graph.add_node(name, side=side, pos=place)
         arcs = ((names[u], names[v]) for u, v in ends.T.tolist())
         if weights is None:
             graph.add_edges_from(arcs, kind=side)
@@ -114,14 +117,9 @@ def to_networkx(source: Space, target: Space, pairs: Pairs) -> Any:
             graph.add_weighted_edges_from(
                 ((*e, w) for e, w in zip(arcs, weights.tolist())), kind=side
             )
-    graph.add_edges_from(
-        (
-            nodes["source"][i],
-            nodes["target"][j],
-            {"kind": "match", "mass": mass, "confidence": sure},
-        )
-        for i, j, mass, sure in zip(*(column.tolist() for column in pairs))
-    )
+    tails, heads = nodes.values()
+    for i, j, mass, sure in zip(*(column.tolist() for column in pairs)):
+        graph.add_edge(tails[i], heads[j], kind="match", mass=mass, confidence=sure)
     return graph
 
 

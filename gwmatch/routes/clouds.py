@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._iterate import iterate
-from .._kernels.threads import in_parallel, one_thread, small_steps
+from .._threads import in_parallel, one_thread, small_steps
 from ..adapters.points import matrix_metric, point_metric
 from ..factorize import COST_RANK, DENSE_POINTS, build
 from ..initialise.search import Round, Search, Start, distinct, thorough

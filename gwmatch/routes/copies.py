@@ -6,15 +6,12 @@ import numpy as np
 import torch
 
 from .._iterate import Run
-from .._kernels.threads import one_thread
 from ..marginals import BALANCED
 from ..matrices import Sparse
 from ..transport.clouds import FAINT
 from ..transport.exact import soften
 from .job import Job, Outcome
 from .problems import coordinates, describe
-
-THREADED = 48  # points from which BLAS would wake a second thread, for less than that costs
 
 
 def as_copies(job: Job, soft: bool) -> Outcome | None:
@@ -28,10 +25,9 @@ def as_copies(job: Job, soft: bool) -> Outcome | None:
     if np.ptp([a.detach().numpy(), b.detach().numpy()]) or any(x.metric.cols for x in job.spaces):
         return None
     points = coordinates(job) if soft else None
-    with one_thread(n > THREADED):
-        A, B = (space.cost.dense().detach().cpu().numpy() for space in job.spaces)
-        narrow = points and max(x.shape[1] for x in points) <= small.SMALL
-        found = find_copy(A, B, [x.numpy() for x in points] if points and narrow else None)
+    points = points if points and max(x.shape[1] for x in points) <= small.SMALL else None
+    A, B = (space.cost.dense().detach().cpu().numpy() for space in job.spaces)
+    found = find_copy(A, B, None if points is None else [x.numpy() for x in points])
     if found is None:
         return None
     job.record("costs", describe(job.spaces))

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .._iterate import Run
-from .._kernels.threads import one_thread
+from .._threads import one_thread
 from ..adapters.points import point_metric
 from ..factorize import build
 from ..matrices import Sparse

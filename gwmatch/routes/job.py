@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .._iterate import Run
 from .._kernels.guard import guarded
+from .._threads import sparingly
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
 from ..initialise.search import Search, Start
 from ..initialise.starts import STARTS
@@ -82,7 +83,7 @@ class Job:
     def _take(self, source: Space, target: Space, terms: Terms) -> None:
         self.spaces, self.terms = (source, target), terms
         self.supports = [
-            None if space.weights.min() > 0 else space.weights.nonzero()[:, 0].to(self.device)
+            None if space.weights.all() else space.weights.nonzero()[:, 0].to(self.device)
             for space in self.spaces
         ]
         self.weights = self.on_support(0, source.weights), self.on_support(1, target.weights)
@@ -102,7 +103,7 @@ class Job:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with torch.no_grad(), guarded():
+        with torch.no_grad(), guarded(), sparingly(sum(map(len, self.spaces)), self.device):
             yield
 
     def record(self, name: str, method: str, run: Run | None = None) -> None:

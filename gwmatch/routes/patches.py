@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .._iterate import iterate
-from .._kernels.threads import small_steps
+from .._threads import small_steps
 from ..matrices import Dense, Matrix, Sparse
 from ..problem.loss import Problem
 from ..problem.measure import Measure

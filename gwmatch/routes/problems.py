@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import factorize
+from .._threads import in_parallel, is_lent
 from ..marginals import BALANCED, FREE
 from ..matrices import Factored, Matrix, Sparse, wide
 from ..problem.loss import Problem, fused, with_linear_cost
@@ -49,6 +50,8 @@ def as_given(job: Job, base: Problem | None = None) -> Problem:
 
 def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
     """The structure, recorded as a stage."""
+    if all(is_lent(space.weights) and space.metric.named for space in spaces or job.spaces):
+        in_parallel(lambda space: space.cost, spaces or job.spaces, 128 * len(job.spaces[0]))
     problem = structure(job, spaces)
     for name, measure in (("source", problem.x), ("target", problem.y)):
         if not isfinite(measure.mean_square):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._kernels.threads import one_thread
+from .._threads import one_thread
 from ..initialise.search import Start
 from ..matrices import Sparse
 from ..problem.loss import Problem

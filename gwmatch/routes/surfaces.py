@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._iterate import Run
-from .._kernels.threads import in_parallel, one_thread
+from .._threads import in_parallel, one_thread
 from ..initialise.search import Round, Search, Start
 from ..marginals import Rule
 from ..problem.cells import Hierarchy

@@ -66,7 +66,7 @@ def read_terms(
         features = as_features(features, (len(x), len(y)))
     pairs = as_anchors(anchors, x.labels, y.labels)
     for space, ends, name in zip((x, y), pairs, ("source", "target")):
-        if len(idle := ends[space.weights.detach()[ends].cpu().numpy() == 0]):
+        if len(ends) and len(idle := ends[space.weights.detach()[ends].cpu().numpy() == 0]):
             label = space.labels[idle[0]]
             raise ValueError(f"anchors names {label!r}, which has no weight in {name}")
     rules = _rules(x, y, mass, relax, unbalanced)

@@ -13,34 +13,47 @@ import torch
 from torch import Generator, Tensor
 
 from .._iterate import Run, Step, iterate
-from ..matrices import Dense, Matrix, Sparse
+from ..matrices import Matrix, Sparse
 from ..problem.measure import Measure
 
 STARTS = 10
 SAMPLE = 2048  # points on which the starts compete, or 10 for each group if that is more
+FAR = 1e30  # what an empty group costs
+GROWTH = 8  # of the sample, on the way to all points
 TOL = 1e-4
 
 
 def kmeans(measure: Measure, k: int, rng: Generator) -> Run[Tensor]:
     """The state is each point's memberships: as soft as the groups are wide."""
-    n, w, count = len(measure), measure.weights, max(SAMPLE, 10 * k)
-    some, select = measure, None
-    if n > count:
-        ticks = (torch.arange(count) + torch.rand(count, generator=rng)).to(w) / count
-        picked = torch.searchsorted(w.cumsum(0), ticks).clamp_(max=n - 1)
-        select = Sparse.one_per_row(picked, w.new_ones(count), n)
-        some = Measure(
-            select @ measure.cost @ select.T, w.new_full((count,), 1 / count), measure.symmetric
-        )
-    run = iterate(_lloyd(some, _seeded(some, k, rng)), 50, TOL, 0.0)
-    scores = run.state[run.loss.argmin()]
-    if select is not None:
-        means = select.T @ _means(some.weights, scores)[0]
-        run = iterate(_lloyd(measure, _scores(measure, means)[0]), 100, TOL, 0.0)
-        scores = run.state
+    counts, means = [max(SAMPLE, 10 * k)], None
+    while GROWTH**1.5 * counts[-1] < len(measure):
+        counts.append(GROWTH * counts[-1])
+    for count in [count for count in counts if count < len(measure)] + [len(measure)]:
+        some, select = _sample(measure, count, rng)
+        if means is None:
+            run = iterate(_lloyd(some, _seeded(some, k, rng)), 50, TOL, 0.0)
+            scores = run.state[run.loss.argmin()]
+        else:
+            scores = _scores(measure, means)[0]
+            run = iterate(
+                _lloyd(some, scores if select is None else select @ scores), 100, TOL, 0.0
+            )
+            scores = run.state
+        if select is not None:
+            means = select.T @ _means(some.weights, scores)[0]
     loss = run.loss.min().clamp(min=0)
-    heat = float(loss) / 2 + 1e-6 * float(scores.abs().max()) or 1.0
+    heat = float(loss) / 2 + 1e-6 * float(scores.amin(1).abs().max()) or 1.0
     return Run((scores / -heat).softmax(1), loss, run.status, run.history)
+
+
+def _sample(measure: Measure, count: int, rng: Generator) -> tuple[Measure, Sparse | None]:
+    n, w = len(measure), measure.weights
+    if count == n:
+        return measure, None
+    ticks = (torch.arange(count) + torch.rand(count, generator=rng)).to(w) / count
+    picked = torch.searchsorted(w.cumsum(0), ticks).clamp_(max=n - 1)
+    select, even = Sparse.one_per_row(picked, w.new_ones(count), n), w.new_full((count,), 1 / count)
+    return Measure(select @ measure.cost @ select.T, even, measure.symmetric), select
 
 
 def _seeded(measure: Measure, k: int, rng: Generator) -> Tensor:
@@ -59,7 +72,7 @@ def _seeded(measure: Measure, k: int, rng: Generator) -> Tensor:
 
 def _means(weights: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Each group as a distribution over the points that are nearest to it, and its mass."""
-    best = scores.argmin(-1, keepdim=True)
+    best = scores.min(-1, keepdim=True).indices  # twice as fast as argmin
     q = torch.zeros_like(scores).scatter_(-1, best, weights[:, None].expand_as(best))
     g = q.sum(-2, keepdim=True)
     return q.div_(g.clamp(min=1e-30)), g
@@ -69,9 +82,9 @@ def _scores(measure: Measure, means: Tensor) -> tuple[Tensor, Tensor]:
     """What each point would pay in each group, and the mean cost within each."""
     cost: Matrix = measure.cost
     reach = 2 * (cost @ means) if measure.symmetric else cost @ means + cost.T @ means
-    within = Dense(means * reach).marginals()[1].unsqueeze(-2) / 2
+    within = (means * reach).sum(-2, keepdim=True) / 2
     empty = means.sum(-2, keepdim=True) == 0
-    return reach.sub_(within).add_(empty * (4 * reach.abs().max() + 1)), within
+    return reach.sub_(within - empty * FAR), within
 
 
 def _lloyd(measure: Measure, scores: Tensor) -> Iterator[Step[Tensor]]:

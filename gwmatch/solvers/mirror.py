@@ -12,8 +12,8 @@ from torch import Tensor
 
 from .. import _kernels
 from .._iterate import Run, iterate
-from .._kernels.threads import in_parallel, small_steps
 from .._limits import require_memory
+from .._threads import in_parallel, small_steps
 from ..initialise.search import Round, Search, Start, thorough
 from ..matrices import Factored, Matrix, empty, wide
 from ..problem.anneal import cooling, steady

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import _kernels
-from .._kernels.reference import LOG_CUT
+from .._kernels.reference import cut
 from ..matrices import Dense, Factored, Matrix, Sparse
 from ..streamed import Index, Streamed
 
@@ -47,14 +47,14 @@ def gibbs(cost: AnyCost, g: Tensor, epsilon: float, a: Tensor) -> tuple[Matrix, 
         right = torch.cat([cost.right, g[:, None] / epsilon], 1).to(a.dtype)
         top = _kernels.stream(left.detach(), right.detach(), a.detach())[0]
         logs = Factored(torch.cat([left, -top[:, None]], 1), pad(right, (0, 1), value=1.0))
-        return Streamed.exp(logs, LOG_CUT), epsilon * top.to(g)
+        return Streamed.exp(logs, cut(a.dtype)), epsilon * top.to(g)
     assert isinstance(cost, Streamed)
     with torch.no_grad():
         top = cost.by_rows(lambda block, _: (g - block).amax(1))
 
     def entries(rows: Index, cols: Index) -> Tensor:
         z = (g[cols] - cost.entries(rows, cols)).sub_(top[rows, None]).div_(epsilon)
-        return z.to(a.dtype).clamp_(min=LOG_CUT).exp_()
+        return z.to(a.dtype).clamp_(min=cut(a.dtype)).exp_()
 
     return Streamed(entries, cost.shape, a.detach()), top
 

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ..._kernels import poses as kernel
-from ..._kernels.threads import in_parallel
+from ..._threads import in_parallel
 from ...matrices import gram
 from ...problem.cells import Cells
 from .rigid import fit

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array, diags_array
 
 from ..._iterate import Step
 from ..._kernels import rigid
-from ..._kernels.threads import in_parallel
+from ..._threads import in_parallel
 from ...adapters.shell import Shell, factorized, laplacian
 
 PULL = 2500.0  # of the partners against the springs; its inverse root is the length that bends

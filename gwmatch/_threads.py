@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from threading import Lock, local
 from typing import Any
@@ -16,10 +16,17 @@ from threadpoolctl import ThreadpoolController
 
 WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second thread
 
+UNTHREADED = 96  # points that no library would wake a thread for
+FEW_POINTS, FEW_CORES = 1024, 2
 _lock = Lock()
 _borrowed: list[int] = []  # torch's thread count, once for each open `one_thread`
 _here = local()  # `single` is set in a thread that is already kept to one core
 _limits: list[Any] = []  # what restores NumPy's
+
+
+def is_lent(x: torch.Tensor) -> bool:
+    """Whether work on x would stay on one core, unless `in_parallel` shares it out."""
+    return x.is_cpu and getattr(_here, "single", False) and not torch.is_grad_enabled()
 
 
 def thread_count() -> int:
@@ -53,6 +60,14 @@ def one_thread(applies: bool = True) -> Iterator[None]:
             _here.single = False
             if not _borrowed:
                 _limits.pop().restore_original_limits()
+
+
+def sparingly(points: int, device: torch.device) -> AbstractContextManager[None]:
+    """For a whole call. Torch's threads wait for each other at every operation, so one busy core
+    slows them several times. That risk is taken only for many points on many cores.
+    """
+    few = points <= FEW_POINTS or thread_count() <= FEW_CORES
+    return one_thread(device.type == "cpu" and points > UNTHREADED and few)
 
 
 @contextmanager

@@ -173,7 +173,12 @@ class Dense(Matrix):
         if work < SHARED or not is_lent(x):
             return self.values @ x
         blocks = row_blocks(n, 1, -(-n // SHARES))
-        return torch.cat(in_parallel(lambda s: self.values[..., s, :] @ x, blocks, work), -2)
+        if self.values.ndim + x.ndim > 4:
+            return torch.cat(in_parallel(lambda s: self.values[..., s, :] @ x, blocks, work), -2)
+        with torch.inference_mode(False):  # helpers could not write to an inference tensor
+            out = empty(x, n, x.shape[1])
+        in_parallel(lambda s: torch.mm(self.values[s], x, out=out[s]), blocks, work)
+        return out
 
     def matvec(self, v: Tensor) -> Tensor:
         # Batched products are several times faster with the vector as a row.
@@ -352,7 +357,11 @@ class Sparse(Matrix):
         return merge([self, other]) if isinstance(other, Sparse) else super().__add__(other)
 
     def where(self, keep: Tensor) -> Sparse:
-        return Sparse(Pattern(self.rows[keep], self.cols[keep], self.shape), self.values[keep])
+        slots = keep.nonzero()[:, 0]
+        if len(slots) == len(keep):
+            return self
+        rows, cols, values = (x.index_select(0, slots) for x in (self.rows, self.cols, self.values))
+        return Sparse(Pattern(rows, cols, self.shape), values)
 
     def like(self, values: Tensor) -> Sparse:
         return Sparse(self.pattern, values)
@@ -410,7 +419,7 @@ class Factored(Matrix):
         return self.left if self.core is None else self.left @ self.core.to(self.left.dtype)
 
     def dense(self) -> Tensor:
-        return self.folded @ self.right.mT
+        return Dense(self.folded) @ self.right.mT
 
     def apply(self, x: Tensor) -> Tensor:
         return self.left @ self.fold(gram(self.right, x)).to(x.dtype)

@@ -104,14 +104,16 @@ def _large(matrix: Matrix, *vectors: Tensor) -> TypeGuard[Dense]:
 def gibbs(
     cost: Dense | Sparse, g: Tensor, epsilon: float, dtype: torch.dtype
 ) -> tuple[Dense | Sparse, Tensor]:
-    if not (dtype == torch.float32 and g.dtype == torch.float64 and _large(cost, g)):
+    if not (dtype == torch.float32 and g.ndim == 1 and _large(cost, g)):
         values, top = reference.gibbs(cost, g, epsilon, dtype)
         return cost.like(values), top
-    values, top = empty(g.float(), *cost.shape), g.new_empty(cost.shape[0])
-    c, potential, out, tops = (t.contiguous().numpy() for t in (cost.values, g, values, top))
+    values, top = empty(g.float(), *cost.shape), g.double().new_empty(cost.shape[0])
+    c, potential, out, tops = (
+        t.contiguous().numpy() for t in (cost.values, g.double(), values, top)
+    )
     kernel = _compiled("sweeps").gibbs
     _in_chunks(lambda s: kernel(c[s], potential, epsilon, out[s], tops[s]), *cost.shape)
-    return Dense(values), top
+    return Dense(values), top.to(g)
 
 
 def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Tensor]:
@@ -145,6 +147,10 @@ def balance(
     values, few = kernel.values, min(count, reference.SWEEPS)
     if _tiled(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
         return _compiled("cuda").replayed(reference.balance, (values, v, a, b), few), few
+    if fusable(v) and v.ndim == 1 and values.numel() > CACHED // 4 and _large(kernel, v, a, b):
+        for _ in range(few):
+            v = b / sweep(kernel, v, a, True)[1]
+        return v, few
     if not (count and sweeps_freely(kernel, a, b)):
         return reference.balance(values, v, a, b, few), few
     k, p, q = (t.contiguous().numpy() for t in (values, a, b))

@@ -38,16 +38,18 @@ class Solved(NamedTuple):
     rivalled: bool  # whether pins led to a plan far from that one, and about as good
 
 
-def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, copies: bool = False) -> Solved:
+def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = np.inf) -> Solved:
     """The best few monotone starts descend, and then pins if they fit far better than those ended.
 
-    To look only for `copies`, the best pins descend, and nothing else does.
+    With a `limit` on the loss of two equally large costs of unit size, only pins descend, and only
+    while they are within it.
     """
-    most, out = 2 * SMALL + 1, np.empty(len(xs))
+    size = SMALL if limit == np.inf else max(int(shelf.starts[1]) + 8, STARTS)
+    most, out = 2 * size + 1, np.empty(len(xs))
     whole, reals = np.zeros((8, most), np.int64), np.zeros((8, most))
-    tables = np.empty((5, SMALL**2), np.float32), np.empty(SMALL**2)
+    tables = np.empty((5, size**2), np.float32), np.empty(size**2)
     room = whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
-    rivalled = solve_each(shelf, xs, ys, alpha, copies, room, out)
+    rivalled = solve_each(shelf, xs, ys, alpha, float(limit), room, out)
     return Solved(
         out, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])), rivalled
     )
@@ -127,12 +129,13 @@ def _next_start(losses: NDArray, turn: int, size: int) -> int:
 
 @exact
 def solve_each(
-    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, copies: bool, room: tuple, out: NDArray
+    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float, room: tuple, out: NDArray
 ) -> bool:
     whole, reals, _, _, tree, beams = room
     plan, kept = (whole[0], whole[1], reals[0]), (whole[2], whole[3], reals[1])
     (rows, cols, mass), flow, losses, beam = plan, reals[4], reals[6], beams[0]
     pins, image, rivalled = whole[4, :PINS], whole[7], False
+    copies = limit < np.inf
     for pair in range(len(xs)):
         x, y = xs[pair], ys[pair]
         (A, B, M), costs, scratch, constant, unequal, size = _lay_out(shelf, x, y, alpha, room)
@@ -160,7 +163,7 @@ def solve_each(
             for e in range((n + m) * (turn > 0)):
                 image[kept[0][e]] = kept[1][e]
             _monotone(shelf, x, y, max(k, 0), tree, flow)
-            loss, apart = _descend(costs, constant, PINS * (k < 0), best, work), 0.0
+            loss, apart = _descend(costs, constant, PINS * (k < 0), best, limit / 4, work), 0.0
             for e in range(entries(n, m, tree, flow, rows, cols, mass) * (turn > 0)):
                 apart += mass[e] * B[cols[e], image[rows[e]]] / size
             close = max(loss, best) < 2 * min(loss, best) + NOISE

@@ -73,7 +73,9 @@ def _narrow(cost: NDArray, w: NDArray, out: NDArray, means: NDArray) -> tuple[fl
 
 
 @exact
-def _descend(costs: tuple, constant: float, pins: int, best: float, work: tuple) -> float:
+def _descend(
+    costs: tuple, constant: float, pins: int, best: float, hopeless: float, work: tuple
+) -> float:
     """From the tree's plan, or from so many `pins` listed as a plan. Returns the least loss.
 
     Each step's exact transport resumes from the tree of the last. A plan that beats the `best`
@@ -91,7 +93,7 @@ def _descend(costs: tuple, constant: float, pins: int, best: float, work: tuple)
             for e in range((n + m) * (loss < best)):
                 f, best = min(e, count - 1), loss
                 kept[0][e], kept[1][e], kept[2][e] = rows[f], cols[f], mass[f] * (e < count)
-            if loss > last - TOL * abs(last) or loss < 1e-7 * constant:
+            if loss > last - TOL * abs(last) or not 1e-7 * constant <= loss <= hopeless:
                 break
         reprice(gradient, n, m, tree, price)
         tol = 1e-3 * (constant / 100 if pins else loss) + 1e-8

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from .._kernels import small
 
+MOST_POINTS = 400  # past this, the search on cells is as quick
 TIGHT = 0.1  # the most that the loss may be, as a share of the costs' variance
 SPACING = 0.5  # and its root, in typical gaps between neighbours; independent samples leave over 1
+ROUGH = 4.0  # how far above those limits the pins alone may leave the loss
 SHARPNESS = 4.0  # turns a trade's loss into log odds, as Gaussian noise does in two dimensions
 POLISHES = 6  # rounds of trades
 ROUNDING = 1e-14
@@ -35,10 +37,12 @@ def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | No
     none = np.zeros((2 * n, 0))
     weights, blank = np.full(2 * n, 1 / n), (none, none.astype(np.int64))
     shelf = small.Shelf(ends * n, ends * n * n, both.ravel(), weights, orders, *blank)
-    (loss,), (rows, cols, mass), rivalled = small.solve(shelf, ends[:1], ends[1:2], 1.0, True)
     gap = np.sort(np.partition(A, 1)[:, 1])[n // 2]
-    if rivalled or loss > TIGHT * (1 - A.mean() ** 2):
+    limit = min(TIGHT * (1 - A.mean() ** 2), (SPACING * gap) ** 2)
+    solved = small.solve(shelf, ends[:1], ends[1:2], 1.0, ROUGH * limit + small.NOISE)
+    if solved.rivalled or solved.losses[0] > ROUGH * limit + small.NOISE:
         return None
+    rows, cols, mass = solved.entries
     image = np.empty(n, np.int64)
     image[rows[mass > 0.5 / n]] = cols[mass > 0.5 / n]
     for _ in range(POLISHES):  # the kernel's float32 cannot tell very close points apart
@@ -52,7 +56,7 @@ def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | No
         np.fill_diagonal(doubt, -np.inf)
         if doubt.max() < 1e-2:
             odds = np.exp(doubt.clip(-50, 0))
-            return Copy(image, odds, loss) if loss <= (SPACING * gap) ** 2 else None
+            return Copy(image, odds, loss) if loss <= limit + ROUNDING else None
         other = doubt.argmax(1)
         trading = (doubt.max(1) > 0) & (other[other] == np.arange(n))
         image[trading] = image[other[trading]]

@@ -67,7 +67,7 @@ def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
                 return _first_of(ways, job)
     start = job.start(problem, init, thorough(problem, keep=8), cells)
     finish = partial(_by_distances, exact, problem, solver, fine)
-    ways = [partial(finish, None, _best(start, 2))]
+    ways = [partial(finish, _best(start, 2))]
     if points is not None and isinstance(start, Start):
         if rigid:
             if asked or (problem.balanced and max(problem.shape) > DENSE_POINTS):
@@ -78,7 +78,12 @@ def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
             ways = as_scans(job, exact, scanned, handed, start, job) or ways
         if len(scanned) < 2:
             voted = _vote(job, points, start, start_kinds(init) or ())
-            ways = [partial(finish, points, each) for each in voted]
+            n, m = problem.shape
+            if fine and max(n, m) <= DENSE_POINTS:
+                finish = partial(_few_noisy, exact, problem, solver, points)
+            elif fine and n != m and problem.balanced and _is_diffuse(points[1]):
+                finish = partial(_scattered, exact, problem, solver)
+            ways = [partial(finish, each) for each in voted]
     return _first_of(ways, job)
 
 
@@ -130,30 +135,33 @@ def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) 
 
 
 def _by_distances(
+    exact: Problem, problem: Problem, solver: Solver, fine: bool, start: Start | Matrix, job: Job
+) -> Outcome:
+    plan = job.descend(problem, solver, start).state
+    return _refined(exact, plan, job) if fine else job.outcome(problem, plan)
+
+
+def _few_noisy(
     exact: Problem,
     problem: Problem,
     solver: Solver,
-    fine: bool,
-    noisy: list[Tensor] | None,
-    start: Start | Matrix,
+    points: list[Tensor],
+    start: Start,
     job: Job,
 ) -> Outcome:
-    """`noisy` holds the coordinates of clouds in many dimensions."""
-    (n, m), plan = problem.shape, job.descend(problem, solver, start).state
-    if not fine:
-        return job.outcome(problem, plan)
-    if noisy is None or not isinstance(start, Start):
-        return _refined(exact, plan, job)
-    if max(n, m) <= DENSE_POINTS:
-        run = refine(exact, plan.to(wide(job.device)), job.rng, TIGHT * problem.spread)
-        job.record("refine", "linear transport", run)
-        if run.history[-1] < TIGHT * problem.spread:
-            return job.outcome(exact, run.state)
-        if not problem.balanced:  # its marginals have bent to even out distances, not ranks
-            plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
-        return _between_modalities(problem, noisy, plan, job)
-    if n == m or not problem.balanced or not _is_diffuse(noisy[1]):
-        return _refined(exact, plan, job)
+    """Clouds in many dimensions get a hard plan if they prove to be copies, or else a soft one."""
+    plan = job.descend(problem, solver, start).state
+    run = refine(exact, plan.to(wide(job.device)), job.rng, TIGHT * problem.spread)
+    job.record("refine", "linear transport", run)
+    if run.history[-1] < TIGHT * problem.spread:
+        return job.outcome(exact, run.state)
+    if not problem.balanced:  # its marginals have bent to even out distances, not ranks
+        plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
+    return _between_modalities(problem, points, plan, job)
+
+
+def _scattered(exact: Problem, problem: Problem, solver: Solver, start: Start, job: Job) -> Outcome:
+    plan = job.descend(problem, solver, start).state
     run, closest = scatter(problem.linearize(plan)[0], *exact.weights, job.rng)
     job.record("refine", "monotone plans", run)
     return job.outcome(exact, run.state)._replace(closest=closest)

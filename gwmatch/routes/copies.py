@@ -13,19 +13,21 @@ from ..transport.exact import soften
 from .job import Job, Outcome
 from .problems import coordinates, describe
 
+WIDEST = 128  # coordinates up to which a rotation is cheap to fit
+
 
 def as_copies(job: Job, soft: bool) -> Outcome | None:
     """If `soft`, points that are as close as the noise share their partners."""
-    from ..initialise.copies import find_copy, small
+    from ..initialise.copies import MOST_POINTS, find_copy
 
     terms, (n, m), (a, b) = job.terms, map(len, job.spaces), job.weights
     plain = terms.features is None and terms.rules == BALANCED and not len(terms.anchors[0])
-    if not (plain and n == m == len(a) == len(b) <= small.SMALL and a.is_cpu):
+    if not (plain and n == m == len(a) == len(b) <= MOST_POINTS and a.is_cpu):
         return None
     if np.ptp([a.detach().numpy(), b.detach().numpy()]) or any(x.metric.cols for x in job.spaces):
         return None
     points = coordinates(job) if soft else None
-    points = points if points and max(x.shape[1] for x in points) <= small.SMALL else None
+    points = points if points and max(x.shape[1] for x in points) <= WIDEST else None
     A, B = (space.cost.dense().detach().cpu().numpy() for space in job.spaces)
     found = find_copy(A, B, None if points is None else [x.numpy() for x in points])
     if found is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from .._iterate import iterate
+from .._threads import in_parallel
 from ..adapters.features import Features, as_codes
 from ..adapters.geodesic import reduce_arcs
 from ..adapters.graph import Graph
@@ -72,14 +74,19 @@ def align(
     def guess() -> NDArray:
         return from_guess(pair, inverse(coarse(), m) if flip else coarse())
 
-    symmetry = Symmetry(pair)
-    image = symmetry.isomorphism(seed)
+    grown = None
+    if len(pair.g.heads) == len(pair.h.heads) or pair.crowded:
+        symmetry = Symmetry(pair)
+    else:  # not copies, so growth need not wait to hear that
+        tasks = partial(first_map, pair, rng), partial(Symmetry, pair)
+        grown, symmetry = in_parallel(call, tasks, len(pair.g.heads))
+    image = None if grown else symmetry.isomorphism(seed)
     exact = image is not None
     if image is None and pair.crowded:
         image = solve_crowded(job, pair, guess() if asked else None)
     else:
         if image is None:
-            pair, image = first_map(pair, rng)
+            pair, image = grown or first_map(pair, rng)
         job.record("init", "colour refinement" if exact else "growth from seeds")
         # In lattices every place looks alike, and only the global arrangement tells.
         if asked or (_is_long(pair) and pair.faults(image).sum() > ASTRAY * len(pair.g.heads)):
@@ -101,6 +108,7 @@ def _sides(graphs: tuple[Graph, Graph], hints: Hints) -> list[Attributed]:
     n, m = map(len, graphs)
     points = np.zeros((n + m, 0)) if hints.features is None else hints.features.points()
     labels = hints.edge_labels or [None, None]
+    in_parallel(lambda graph: graph.strengths, graphs, len(graphs[0].edges.tails))
     return [
         Attributed(graph.strengths, graph.directed, features, label)
         for graph, features, label in zip(graphs, np.split(points, [n]), labels)

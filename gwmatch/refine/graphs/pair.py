@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from ..._kernels import alignment
 from ..._kernels.alignment import Net, Odds
+from ..._threads import in_parallel
 from .signatures import signatures
 
 # The weight of each kind of evidence: see `Odds`. Results change little within a factor of 2.
@@ -90,7 +91,9 @@ def inverse(image: NDArray, size: int | None = None) -> NDArray:
 
 def lay_out(x: Attributed, y: Attributed, anchors: NDArray, alpha: float, rng: Generator) -> Pair:
     sides, size = (x, y), max(x.strengths.shape[0], y.strengths.shape[0])
-    strengths, links = zip(*(_padded(side.strengths, size) for side in sides))
+    strengths, links = zip(
+        *in_parallel(lambda side: _padded(side.strengths, size), sides, x.strengths.nnz)
+    )
     directed = x.directed or y.directed
     plain = x.edge_labels is None and not directed and all((s.data == 1).all() for s in strengths)
     degrees = [max(link.nnz, 1) / side.strengths.shape[0] for link, side in zip(links, sides)]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, triu
 
 from ..._kernels import colours
+from ..._threads import in_parallel
 
 WIDTH = 16
 BINS = 6
@@ -59,13 +60,12 @@ def signatures(
     upper = triu(whole, format="csr")
     upper.data = (rng.random(upper.nnz) < min(keep or 1, THINNING)).astype(np.float32)
     graphs = whole, (upper + upper.T).tocsr(), other
-    walks = [_walks(graph) for graph in graphs]
+    walks = in_parallel(_walks, graphs, whole.nnz)
     steps = _steps(whole, walks[0])
     thinned = steps if keep is None else _steps(graphs[1], walks[1])
     columns = slice(NEAR if keep is None else None)  # further out, a region's rim interferes
-    full, thin, given = (
-        _describe(*view)[:, columns] for view in zip(graphs, walks, (steps, thinned, thinned))
-    )
+    views = list(zip(graphs, walks, (steps, thinned, thinned)))
+    full, thin, given = in_parallel(lambda view: _describe(*view)[:, columns], views, whole.nnz)
     sample = np.flatnonzero(walks[0][:, 0]) if whole.nnz else np.arange(1)
     x, y = (t[sample[:: len(sample) // SAMPLE + 1]].astype(float) for t in (full, thin))
     centre, shifted = x.mean(0), (x if keep is None else y).mean(0)

@@ -292,3 +292,12 @@ def test_the_command_writes_a_matrix(tmp_path):
     assert (
         np.array(rows)[:, 1:].astype(float) == gw.pairwise_distances([box(9, k) for k in range(3)])
     ).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_noisy_copy_is_no_further_than_its_true_map(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(40, 3))
+    y = x + 0.05 * rng.normal(size=x.shape)
+    A, B = (np.linalg.norm(t - t[:, None], axis=2) for t in (x, y))
+    assert gw.distance(x, rng.permutation(y)) <= 1.01 * np.square(A - B).mean() ** 0.5

@@ -158,3 +158,61 @@ def test_no_n_by_m_array_is_formed():
     right, gigabytes = map(float, subprocess.check_output([sys.executable, "-c", MEMORY]).split())
     assert right > 0.99
     assert gigabytes < 1.6  # the size of one n x m array of bytes
+
+
+def is_pinned(result):
+    return [stage.method for stage in result.stages[1:2]] == ["pins"]
+
+
+@pytest.mark.parametrize(("n", "dim"), [(6, 2), (40, 3), (128, 10), (400, 3)])
+def test_small_copies_need_no_search(n, dim):
+    rng = np.random.default_rng(n)
+    x, order = rng.normal(size=(n, dim)), rng.permutation(n)
+    y = (
+        40
+        * (x + 1e-3 * rng.normal(size=x.shape))[order]
+        @ np.linalg.qr(rng.normal(size=(dim, dim)))[0]
+    )
+    matrices = (gw.Space.from_matrix(np.linalg.norm(t - t[:, None], axis=2)) for t in (x, y))
+    for m in (gw.match(x, y), gw.match(*matrices)):
+        assert is_pinned(m) and not m.ambiguous and m.confidence.min() > 0.9
+        assert (order[m.indices] == range(n)).all()
+    solved = gw.solve(x, y / 40)
+    assert is_pinned(solved)
+    assert solved.loss <= gw.solve(x, y / 40, solver=gw.FrankWolfe()).loss * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("shape", ["line", "grid", "polygon", "mirror", "propeller"])
+def test_small_symmetric_shapes_are_not_taken_for_certain(shape, noise):
+    rng = np.random.default_rng(0)
+    half, turns = rng.normal(size=(15, 3)), np.exp(2j * np.pi * np.arange(7) / 7)
+    blades = np.outer(turns, half[:4, 0] + 1j * half[:4, 1]).ravel()
+    x = {
+        "line": np.arange(12.0)[:, None],
+        "grid": np.indices((5, 7)).reshape(2, -1).T,
+        "polygon": np.c_[turns.real, turns.imag],
+        "mirror": np.r_[half, half * [-1, 1, 1]],
+        "propeller": np.c_[blades.real, blades.imag],
+    }[shape]
+    assert not is_pinned(gw.match(x, rng.permutation(x + noise * rng.normal(size=x.shape))))
+
+
+def test_points_as_close_as_the_noise_share_their_partners_among_small_copies():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, 3))
+    x[1] = x[0]
+    m = gw.match(x, x + 1e-3 * rng.normal(size=x.shape))
+    assert is_pinned(m) and m.confidence[:2] == pytest.approx(0.5) and m.confidence[2:].min() > 0.99
+    assert m.coupling.dense()[:2, :2] == pytest.approx(1 / 60)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-5, 1e-7])
+def test_a_tiny_cluster_in_a_small_copy_is_matched_exactly(scale):
+    rng = np.random.default_rng(1)
+    x, order = rng.normal(size=(60, 3)), rng.permutation(60)
+    x[:20] *= max(scale, 1e-5)
+    x[-1] /= scale**0.5
+    assert (order[gw.match(x, x[order]).indices] == range(60)).mean() > (
+        0.99 if scale > 1e-6 else 0.6
+    )

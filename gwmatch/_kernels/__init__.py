@@ -218,12 +218,6 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
     return _on_host(_compiled("partition").joint_orders, *clouds, luck.double())
 
 
-def network_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-    exact = (t.cpu().double() for t in (cost, a, b))
-    rows, cols, mass, _ = _on_host(_compiled("simplex").network_simplex, *exact)
-    return [rows.to(a.device), cols.to(a.device), mass.to(a)]
-
-
 def certified_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
     found = _compiled("simplex").certified(*(t.cpu().double().numpy() for t in (cost, a, b)))
     return [

@@ -28,7 +28,7 @@ from .batches import Stack
 from .items import Item, shelve
 
 SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
-RANK = 24
+RANK = 24  # exact steps follow, so the groups need only give the arrangement
 CLOSE = 0.005  # of the spread: near copies, whose last misplaced points are most of the loss
 BATCHED = 100  # so many times more small pairs make a task for a device
 

@@ -22,7 +22,7 @@ from ..transport.sinkhorn import sinkhorn
 from .starts import STARTS, placements
 
 START_EPSILON = 0.2  # of a start's spread: sharp enough that the first step remembers it
-PLACEMENTS = 48
+PLACEMENTS = 48  # starts for a part, for each unit of effort
 ALIKE = 0.9  # plans with a larger cosine lead to the same solution
 
 

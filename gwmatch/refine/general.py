@@ -13,11 +13,20 @@ from ..matrices import Dense, Factored, Matrix, Sparse, merge
 from ..problem.anneal import anneal
 from ..problem.loss import Problem
 from ..transport.candidates import SEARCH_AXES, candidates, embed, neighbours, orders, polish
-from ..transport.clouds import DENSE_ENTRIES, settle, strongest
+from ..transport.clouds import (
+    DENSE_ENTRIES,
+    DENSE_SWEEPS,
+    ROUGH,
+    ROUNDING,
+    SPARSE_SWEEPS,
+    settle,
+    strongest,
+)
 from ..transport.exact import exact, make_feasible, monotone
 
 SOFTNESS = 0.05  # epsilon as a share of the loss
-TOL = 0.03
+TOL = 0.03  # between copies the loss falls far faster than this, until it is gone
+STEPS = 40  # a plan that is still gaining after these is creeping, not locking on
 EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
@@ -48,20 +57,20 @@ def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf)
         support = merge([support, neighbours(y[:, :SEARCH_AXES], x[:, :SEARCH_AXES], 2).T])
         return support.like(gradient.at(support.rows, support.cols))
 
-    sweeps = 200 if len(a) * len(b) <= DENSE_ENTRIES else 50
-    steps = anneal(problem, plan, schedule, sweeps, 1e-3, restrict)
-    run = iterate(steps, 40, TOL, 1e-6 * problem.spread)
+    sweeps = DENSE_SWEEPS if len(a) * len(b) <= DENSE_ENTRIES else SPARSE_SWEEPS
+    steps = anneal(problem, plan, schedule, sweeps, ROUGH, restrict)
+    run = iterate(steps, STEPS, TOL, 1e-6 * problem.spread)
     if run.history[-1] >= useless:
         return run
     (p, q), gradient = problem.marginals(run.state), problem.linearize(run.state)[0]
     entries = sparsify(run.state, a, b, rng)
     if isinstance(gradient, Factored):
         x, y = embed(gradient, p, q)
-        epsilon, allowance = schedule(0, run.loss)[0], 0.1 * float(run.loss) + floor
+        epsilon, allowance = schedule(0, run.loss)[0], ROUNDING * float(run.loss) + floor
         entries = settle(entries, x, p, y, q, epsilon, rng, allowance)
     else:
         entries = make_feasible(entries, p, q, None)
-        if problem.loss(entries) > 1.1 * run.loss + floor:
+        if problem.loss(entries) > (1 + ROUNDING) * run.loss + floor:
             entries = exact(gradient.dense(), p, q)
     return Run(entries, run.loss, run.status, run.history)
 
@@ -69,7 +78,7 @@ def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf)
 def harden(problem: Problem, plan: Matrix, rng: Generator) -> Matrix:
     """Steps between sparse plans, for when only the loss matters. Marginals must be exact."""
     (a, b), (gradient, loss) = problem.weights, problem.linearize(plan)
-    for _ in range(20):
+    for _ in range(STEPS // 2):
         if len(a) * len(b) <= EXACT_ENTRIES or not isinstance(gradient, Factored):
             vertex = exact(gradient.dense(), a, b)
         else:
@@ -109,21 +118,15 @@ def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
 
 def assign(cost: Sparse) -> Tensor:
     """The cheapest of the largest one-to-one maps on the given entries."""
-    if len(cost.rows) > max(
-        cost.shape[0] * cost.shape[1] / 4, 1e4
-    ):  # then a dense solver is faster
+    n, m = cost.shape
+    if len(cost.rows) > max(n * m / 4, 1e4):  # then a dense solver is faster
         from scipy.optimize import linear_sum_assignment
 
         table = cost.like(cost.values - FORFEIT).dense().cpu().numpy()
         rows, cols = (torch.from_numpy(k).to(cost.rows) for k in linear_sum_assignment(table))
         return cost.rows.new_full(cost.shape[:1], -1).index_put_((rows,), cols)
-    if cost.shape[0] <= cost.shape[1]:
+    if n <= m:
         return _kernels.sparse_assignment(cost, FORFEIT)
-    return invert(_kernels.sparse_assignment(cost.T, FORFEIT), cost.shape[0])
-
-
-def invert(indices: Tensor, size: int) -> Tensor:
-    """The inverse of a one-to-one map, with -1 for what is unmatched."""
-    inverse = indices.new_full((size + 1,), -1)
-    inverse[indices] = torch.arange(len(indices), device=indices.device)
-    return inverse[:size]
+    owner = cost.rows.new_full((n + 1,), -1)
+    owner[_kernels.sparse_assignment(cost.T, FORFEIT)] = torch.arange(m, device=owner.device)
+    return owner[:n]

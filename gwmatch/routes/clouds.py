@@ -12,20 +12,21 @@ from torch import Tensor
 
 from .._iterate import iterate
 from .._threads import in_parallel, one_thread, small_steps
-from ..adapters.points import matrix_metric, point_metric
+from ..adapters.points import held_metric, point_metric
 from ..factorize import COST_RANK, DENSE_POINTS, build
 from ..initialise.search import Round, Search, Start, distinct, thorough
 from ..matrices import Dense, Matrix, wide
 from ..problem.anneal import anneal, cooling
 from ..problem.cells import Hierarchy
 from ..problem.loss import Problem
+from ..problem.measure import Measure
 from ..refine.clouds import geometries, scans
 from ..refine.general import refine
 from ..solvers.base import Solver
 from ..solvers.entropic import Entropic
 from ..solvers.mirror import LowRank
 from ..space import Space
-from ..transport.clouds import scatter
+from ..transport.clouds import ROUGH, scatter
 from ..transport.exact import make_feasible
 from .job import Finish, Job, Outcome, checked, start_kinds
 from .problems import compressed, coordinates, guided
@@ -34,11 +35,10 @@ from .scans import as_scans, without_strays
 OUTRIGHT = 256**2  # pairs of points up to which the search has already seen single points
 WIDE = 256  # more coordinates than this are cheaper to sample than to factor exactly
 SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 4),))
-BALLOT_CELLS = 192
+SWEEPS, STEPS, TOL = 30, 100, 3e-4  # between modalities, where late steps still move partners
+BALLOT_CELLS = 192  # enough for neighbour ranks to mean something
 TIGHT = 0.03  # a loss below this share of the spread says that the distances can be trusted
-DIFFUSE = (
-    0.66  # the nearest neighbour over the 64th; from here on, 10 or more dimensions are filled
-)
+DIFFUSE = 0.66  # the nearest neighbour over the 64th, in a cloud that fills 10 dimensions
 
 
 def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
@@ -181,6 +181,11 @@ def _is_diffuse(x: Tensor) -> bool:
     return len(x) > 64 and bool(gaps[1] > DIFFUSE * gaps[-1])
 
 
+def _smoothed(measure: Measure) -> Measure:
+    metric, w = held_metric(measure.cost, True), measure.weights
+    return replace(measure, cost=build(metric, w.to(wide(w.device)), COST_RANK).matrix.to(w.dtype))
+
+
 def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, job: Job) -> Outcome:
     """A soft plan on ranks: where partners are this uncertain, averaging them is the best guess."""
     sides = list(zip(map(_host, points), map(_host, problem.weights)))
@@ -188,19 +193,10 @@ def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, jo
         costs = in_parallel(lambda side: geometries.log_ranks(*side), sides, len(sides[0][0]) ** 2)
     view = geometries.viewed(problem, costs)
     if min(problem.shape) > 8 * COST_RANK:  # a soft plan sees only the smooth part of a cost
-        x, y = (
-            replace(
-                m,
-                cost=build(
-                    matrix_metric(m.cost.dense(), "")[0], m.weights.to(wide(job.device)), COST_RANK
-                ).matrix.to(job.dtype),
-            )
-            for m in (view.x, view.y)
-        )
-        view = replace(view, x=x, y=y)
+        view = replace(view, x=_smoothed(view.x), y=_smoothed(view.y))
     epsilon = geometries.SOFT * view.spread  # begun warmer, to melt what distances got wrong
-    steps = anneal(view, plan, cooling(2 * epsilon, epsilon, 8), 30, 1e-3)
-    run = iterate(steps, 100, 3e-4, view.spread)
+    steps = anneal(view, plan, cooling(2 * epsilon, epsilon, 8), SWEEPS, ROUGH)
+    run = iterate(steps, STEPS, TOL, view.spread)
     job.record("refine", "entropic, on ranks", run)
     soft = Dense(run.state.dense())
     return job.outcome(view, make_feasible(soft, *view.marginals(soft)))

@@ -30,8 +30,8 @@ from .patches import solve_crowded, solve_patch
 from .terms import Terms
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
-LONG_ARCS = 2_000_000
-ROUNDS = 100
+LONG_ARCS = 2_000_000  # past this, shortest paths cost more than growth itself
+ROUNDS = 100  # of repair, at most
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
 

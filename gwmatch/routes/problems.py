@@ -17,6 +17,7 @@ from ..problem.measure import Measure
 from ..space import Space
 from .job import Job
 
+PER_POINT = 32  # entries that making a cost visits, at the least
 MOST_PROFILES = 32  # anchors whose distances serve as features
 
 
@@ -51,10 +52,12 @@ def as_given(job: Job, base: Problem | None = None) -> Problem:
 def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
     """The structure, recorded as a stage."""
     if all(is_lent(space.weights) and space.metric.named for space in spaces or job.spaces):
-        in_parallel(lambda space: space.cost, spaces or job.spaces, 128 * len(job.spaces[0]))
+        in_parallel(lambda space: space.cost, spaces or job.spaces, PER_POINT * len(job.spaces[0]))
     problem = structure(job, spaces)
-    for name, measure in (("source", problem.x), ("target", problem.y)):
-        if not isfinite(measure.mean_square):
+    work = PER_POINT * problem.shape[0] * is_lent(problem.x.weights)
+    squares = in_parallel(lambda side: side.mean_square, (problem.x, problem.y), work)
+    for name, square in zip(("source", "target"), squares):
+        if not isfinite(square):
             raise ValueError(f"{name} has costs too large to square; change its units")
     job.record("costs", describe(spaces or job.spaces))
     return problem

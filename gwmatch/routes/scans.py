@@ -20,6 +20,7 @@ from ..space import Space
 from ..transport.clouds import transport
 from .job import Finish, Job, Outcome
 
+COVERED = 0.7  # the most of a free side that a part is guessed to cover
 STRAY = 3.0  # times the radius that holds nine points in ten
 
 
@@ -51,7 +52,7 @@ def as_scans(
     shares = [1.0 if rule.exact or rule.price else 1 / rule.cap for rule in rules]
     order = -1 if shares[1] > shares[0] else 1  # move the side of which more is matched
     # Of a free side, guess that it is about as dense as the other.
-    shares = [share or min(guess, 0.7) for share, guess in zip(shares, (ratio, 1 / ratio))]
+    shares = [share or min(guess, COVERED) for share, guess in zip(shares, (ratio, 1 / ratio))]
     kept = [
         job.on_support(k, space.weights).cpu().numpy() > 0 for k, space in enumerate(seen.spaces)
     ]
@@ -63,7 +64,7 @@ def as_scans(
         plans = start.plans if order == 1 else start.plans.mT
         found = scans.poses(task, plans, np.random.default_rng(job.rng.initial_seed()))
     job.record("init", "rigid poses")
-    sure, area = 1.0 if shares[0] == 1 else 0.9 * shares[0], y.moments()[1] ** 2
+    sure, area = 1.0 if shares[0] == 1 else scans.INNER * shares[0], y.moments()[1] ** 2
     priced = rules[0].scaled(area or 1), rules[1].scaled(area or 1)
     inside = torch.from_numpy(kept[0]).to(job.device)
 

@@ -30,8 +30,11 @@ WHOLE = (
 )
 _PART = Round(96, 0.02, 0.005, 8, 4, 12), Round(200, 0.005, 0.002, 6, 4, 12)
 PART = Search(_PART, local=True), Search(_PART, effort=4)
-CONVINCING = 0.085  # a candidate's score
-CONTENDERS = 4
+# A factor on the best score, and the share of the source that must go elsewhere:
+CONTENDS = 1.3, 0.03  # to be bent too, since bending can change the order
+RIVALS = 1.1, 0.2  # to be reported as another solution
+CONVINCING = 0.085  # a candidate's score, between those of poses and of torn maps
+CONTENDERS = 4  # a body has two mirror images, and each may swap front and back
 STRETCH = 1.3  # how much less area a part may take up in its whole than on its own
 
 
@@ -56,9 +59,9 @@ def align(job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: 
         # Unless it was asked for, the solver's plan must win on its merits too.
         found = solved + found[1:] if solver else _ranked(solved + found)
     with one_thread():
-        bent = in_parallel(pair.bend, _close(pair, found, 1.3, 0.03), 1000 * problem.shape[0])
+        bent = in_parallel(pair.bend, _close(pair, found, *CONTENDS), 1000 * problem.shape[0])
         bent.sort(key=lambda result: result[0].score + 100 * float(result[1].loss))
-        rivals = _close(pair, [candidate for candidate, _ in bent], 1.1, 0.2)
+        rivals = _close(pair, [candidate for candidate, _ in bent], *RIVALS)
         fits = [result for result in bent if result[0] in rivals]
         first, *others = (
             partial(_finish, inner, pair, outer, fits, k, one_to_one) for k in range(len(fits))

@@ -13,9 +13,9 @@ from ..matrices import Dense
 from ..problem.loss import Problem
 from ..transport.sinkhorn import sinkhorn
 
-STEPS = 60
+STEPS = 60  # the plan has picked its partners by then, and only hardens further
 STEP = 0.3  # root mean square change of the logits, before momentum
-MOMENTUM = 0.9
+MOMENTUM = 0.9  # the twin is badly conditioned, so plain steps crawl
 
 
 def relax(problem: Problem, reward: Tensor, rng: Generator) -> Tensor:

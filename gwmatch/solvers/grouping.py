@@ -16,7 +16,7 @@ from .._iterate import Run, Step, iterate
 from ..matrices import Matrix, Sparse
 from ..problem.measure import Measure
 
-STARTS = 10
+STARTS = 10  # as many as k-means usually gets
 SAMPLE = 2048  # points on which the starts compete, or 10 for each group if that is more
 FAR = 1e30  # what an empty group costs
 GROWTH = 8  # of the sample, on the way to all points

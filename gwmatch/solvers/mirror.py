@@ -29,9 +29,10 @@ MAX_RANK = 2048  # a step solves a system of this size; full-rank solvers are fa
 CELLS_PER_GROUP = 10  # with fewer, group borders snag on the cells
 HANDOVER = 0.1  # softness at which the cells have told all they can
 SLOW_COOLING, FAST_COOLING = 1.25, 1.7  # on cells, where steps are cheap; on points
-COARSE_STEPS = 25
+COARSE_STEPS = 25  # by then, cooling has hardened the groups 250 times
 BALANCE = 2e-2  # imbalance between the two sides' groups that descent puts up with
 RELAXED_HOT, RELAXED_COLD = 0.02, 0.003  # epsilon under relaxed marginals, as shares of the spread
+USEFUL = 0.1  # of the spread: groups that gain less on the product plan have learned nothing
 HEAT = 3.0  # how much softer than the centre a point at the typical distance from it is kept
 
 
@@ -81,7 +82,7 @@ class LowRank(Solver):
             sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
             logits = lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
-            useful = _product_loss(hierarchy) - 0.1 * hierarchy.finest.spread
+            useful = _product_loss(hierarchy) - USEFUL * hierarchy.finest.spread
             for softer in (1, 16):  # groups can be hard, and yet no better than the product plan
                 first = Logits(*(part / softer for part in logits))
                 steps = lowrank.descend(coarse_x, coarse_y, coarse, first, SLOW_COOLING, BALANCE)

@@ -20,8 +20,8 @@ from ..problem.loss import Problem
 from ..transport.exact import make_feasible
 from ..transport.sinkhorn import sinkhorn
 
-SWEEPS = 100
-STRIDES = 1.0, 0.5, 0.25, 0.1, 0.0
+SWEEPS = 100  # at most; warm starts need few
+STRIDES = 1.0, 0.5, 0.25, 0.1, 0.0  # that the line search tries, as penalties are no parabola
 
 
 def alternate(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-MEMORY = 12
+MEMORY = 12  # earlier steps that are mixed
 REACH = 8.0  # the most that a step may change a log scaling, unless the plain one does
 OVERSHOT = 0.8  # a slope that has turned by this share of what it was takes the step back
 

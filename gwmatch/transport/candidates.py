@@ -11,9 +11,9 @@ from .exact import monotone
 
 SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
 BRUTE_FORCE = 20_000**2  # in many dimensions, fewer pairs than this are all compared
-NEIGHBOURS = 5
-TREES = 2
-ROUNDS = 20
+NEIGHBOURS = 5  # candidates of each point that are near it
+TREES = 2  # monotone plans among the candidates: one makes them feasible, and two let mass move
+ROUNDS, STALL = 20, 0.98  # of polishing, which ends when a round leaves that share of the cost
 NEIGHBOURHOOD = 48  # entries of a plan that are solved together
 
 
@@ -103,6 +103,6 @@ def polish(plan: Sparse, x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Genera
         order = orders(middles, plan.values, middles, plan.values, rng)[0]
         plan = _kernels.resolve_blocks(plan, order, x, y, NEIGHBOURHOOD)
         before, last = price(plan), before
-        if before >= 0.98 * last:
+        if before >= STALL * last:
             break
     return plan

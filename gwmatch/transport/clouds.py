@@ -24,7 +24,9 @@ from .sinkhorn import sinkhorn
 DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
 FAINT = 1e-4  # entries below this share of their row's largest are dropped
 CLEAR = 25.0  # a neighbour this many epsilons nearer than the next is certain
-SCATTERS = 4
+DENSE_SWEEPS, SPARSE_SWEEPS, ROUGH = 200, 50, 1e-3  # of Sinkhorn, whose rest `settle` does faster
+ROUNDING = 0.1  # of the cost, or of epsilon: what giving a plan exact marginals may add
+SCATTERS = 4  # monotone plans in a mean: more hardly move its projections
 
 
 def transport(
@@ -64,15 +66,19 @@ def _solve(
 ) -> Sparse:
     cost: Dense | Sparse
     if len(x) * len(y) <= DENSE_ENTRIES:
-        cost = Dense(torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist").square_())
+        cost = Dense(_all_gaps(x, y))
     elif all(rule.exact for rule in rules):
         cost = candidates(x, a, y, b, rng)
     else:
         cost = squared_gaps(x, y, merge([neighbours(x, y, 8), neighbours(y, x, 4).T]))
-    sweeps = 200 if isinstance(cost, Dense) else 50
-    soft = sinkhorn(cost, a, b, epsilon, max_sweeps=sweeps, tol=1e-3, rules=rules)[0]
+    sweeps = DENSE_SWEEPS if isinstance(cost, Dense) else SPARSE_SWEEPS
+    soft = sinkhorn(cost, a, b, epsilon, max_sweeps=sweeps, tol=ROUGH, rules=rules)[0]
     p, q = map(Rule.nearest, rules, soft.marginals(), (a, b))
-    return settle(strongest(soft), x, p, y, q, epsilon, rng, 0.1 * epsilon)
+    return settle(strongest(soft), x, p, y, q, epsilon, rng, ROUNDING * epsilon)
+
+
+def _all_gaps(x: Tensor, y: Tensor) -> Tensor:
+    return torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist").square_()
 
 
 def strongest(plan: Dense | Sparse) -> Sparse:
@@ -100,8 +106,7 @@ def settle(
     if after <= before + allowance:
         return rounded
     if len(x) * len(y) <= DENSE_ENTRIES:
-        gaps = torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist").square_()
-        vertex = exact(gaps, a, b)
+        vertex = exact(_all_gaps(x, y), a, b)
     else:
         vertex = polish(rounded, x, a, y, b, rng)
     return soften(vertex, _trades(vertex, x, y, epsilon))

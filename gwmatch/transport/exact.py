@@ -13,16 +13,8 @@ from ..matrices import Dense, Matrix, Pattern, Sparse, merge, wide
 
 def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
     """An optimal vertex of the transport polytope."""
-    shape = len(a), len(b)
     cost = cost - cost.amin(1, keepdim=True)
-    cost -= cost.amin(0)
-    if len(a) == len(b) and (a == a[0]).all() and (b == b[0]).all():
-        from scipy.optimize import linear_sum_assignment
-
-        cols = linear_sum_assignment(cost.cpu().numpy())[1]
-        return Sparse.one_per_row(torch.as_tensor(cols, device=a.device), a, len(b))
-    rows, cols, mass = _kernels.network_simplex(cost / (float(cost.max()) or 1.0), a, b)
-    return Sparse.of(rows, cols, mass, shape)
+    return certified(cost.sub_(cost.amin(0)), a, b)[0]
 
 
 def certified(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Sparse, Tensor, Tensor]:

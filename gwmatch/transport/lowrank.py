@@ -24,7 +24,7 @@ Objective = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 FIRST_GAP = 3.0  # logits between neighbouring groups at the start: apart, yet free to move
 STEP = 0.6  # share of the logits that a step replaces; at 1 the sides would swap for ever
 REACH = 16.0  # logits that a Newton step may move at first
-UNBALANCED, SOFTENINGS = 0.03, 8
+UNBALANCED, SOFTENINGS = 0.03, 8  # a start that stays so imbalanced is softened, so many times
 PASSES = 20  # Newton steps in one projection
 
 

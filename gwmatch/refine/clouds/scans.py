@@ -27,11 +27,18 @@ SAMPLE = 3000  # points that polish a pose
 GUESSES = 20_000  # random poses for a part, whose plans between cells can be ambiguous
 # Of each round that screens them: the points, the steps, and the poses that go on.
 ROUNDS = (64, 7, 3000), (160, 8, 400), (500, 10, 200)
-GRID, HOLLOW = 64, 0.1
-FINALISTS = 6
+GRID = 64  # voxels along each axis, which hold their nearest point
+HOLLOW = 0.1  # rotations whose entries differ by less end in the same place
+FINALISTS = 6  # poses that are polished on the whole sample
 FINGERS = 6  # a point and its nearest neighbours
 ROUNDING = 1e-6  # smaller misses, as a share of the radius, are all equally perfect
 CLOSE = 0.02  # a residual below this share of the radius is rigid, however dense the points
+SPARSE = 0.3  # of the radius: where points lie further apart, any two clouds are that close
+SPACINGS = 1.3  # gaps between samples that a rigid residual may come to
+INNER = 0.9  # of the share that has partners, how much is clear of the overlap's rim
+TIE = 1.1  # poses whose misses are within this factor are about as good
+MIRROR_WHOLE, MIRROR_PART = 1.05, 2.0  # how much better than a rotation a reflection must be
+STEPS, STALL = 60, 0.998  # of polishing, which ends when a step leaves that share of the miss
 ASTRAY = 0.15  # poses that differ by this share of the radius are different solutions
 
 
@@ -105,36 +112,35 @@ def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDA
         turns, radius = turns * (size / radius), size
         shifts = mean_y - turns @ mean_x
     found = np.concatenate([turns, shifts[..., None]], 2)
-    kept = 1.0 if task.shares[0] == 1 else 0.9 * task.shares[0]
+    kept = 1.0 if task.shares[0] == 1 else INNER * task.shares[0]
     tree, sample = KDTree(y.points, balanced_tree=False), x.sample(SAMPLE)
     found = np.concatenate([_by_anchors(task), found])
     if not task.whole:
         found = np.concatenate([_by_fingerprints(x.points, tree), found])
         misses = np.array([_residual(tree, apply(pose, x.sample(200)), kept) for pose in found])
-        sure = _distinct(task, found, misses, radius, 1.1)
+        sure = _distinct(task, found, misses, radius, TIE)
         proper = not task.handed or np.linalg.det(sure[0, :, :3]) > 0
         # A perfect fit needs no guessing, unless it is a reflection that a rotation could match.
         if _residual(tree, apply(sure[0], sample), kept) < ROUNDING * radius and proper:
             found = sure
         else:
-            screened = _distinct(task, *_screen(task, found, kept, rng), radius, 2.0)
+            screened = _distinct(task, *_screen(task, found, kept, rng), radius, MIRROR_PART)
             found = np.concatenate([sure[:1], screened])
     polished = in_parallel(
         lambda pose: _polish(pose, sample, tree, kept, task.whole), list(found), 2**20
     )
-    found = _distinct(task, found, np.array(polished), radius, 1.1)
+    found = _distinct(task, found, np.array(polished), radius, TIE)
     residuals = [_residual(tree, apply(pose, sample), kept) for pose in found]
     spacing = _residual(tree, y.sample(SAMPLE), 1.0, 2)
-    rigid = residuals[0] <= max(1.3 * spacing, CLOSE * radius)
+    rigid = residuals[0] <= max(SPACINGS * spacing, CLOSE * radius)
     if rigid and task.whole:  # the source must also cover the target
         moved = apply(found[0], x.sample(10 * SAMPLE))
         back = KDTree(moved)
         allowed = max(
-            1.3 * _residual(back, moved[:: len(moved) // SAMPLE + 1], 1.0, 2), CLOSE * radius
+            SPACINGS * _residual(back, moved[:: len(moved) // SAMPLE + 1], 1.0, 2), CLOSE * radius
         )
         rigid = _residual(back, y.sample(SAMPLE), 1.0) <= allowed
-    # Where points are this sparse, any two clouds are as close as that.
-    telling = spacing <= 0.3 * radius or residuals[0] <= 0.3 * spacing
+    telling = spacing <= SPARSE * radius or residuals[0] <= SPARSE * spacing
     return list(zip(found, residuals)) if rigid and telling else []
 
 
@@ -180,12 +186,12 @@ def _polish(pose: NDArray, x: NDArray, tree: KDTree, kept: float, scale: bool) -
     """In place. Gives the miss, in which a pose gains nothing by shrinking."""
     planes, known = np.empty((tree.n, 6)), np.zeros(tree.n, bool)
     room, last, size = np.empty((15, max(len(x), 8))), np.inf, np.linalg.norm(pose[:, :3])
-    for _ in range(60):
+    for _ in range(STEPS):
         near = tree.query(apply(pose, x), eps=0.2)[1]
         if len(new := np.unique(near[~known[near]])):
             planes[new], known[new] = _planes(tree, new), True
         miss = kernel.step(pose, x, near, planes, max(round(kept * len(x)), 1), scale, room)
-        if not miss < 0.998 * last:
+        if not miss < STALL * last:
             break
         last = miss
     return miss * size / np.linalg.norm(pose[:, :3])
@@ -238,7 +244,8 @@ def _distinct(task: Task, found: NDArray, misses: NDArray, radius: float, margin
         gaps = np.linalg.norm(apply(found, task.x.points[tails]) - task.y.points[heads], axis=2)
         badness += (gaps - 8 * badness[:, None] - CLOSE * radius).clip(0).mean(1)
     if task.handed:
-        badness *= np.where(np.linalg.det(found[:, :, :3]) > 0, 1, 1.05 if task.whole else 2)
+        handicap = MIRROR_WHOLE if task.whole else MIRROR_PART
+        badness *= np.where(np.linalg.det(found[:, :, :3]) > 0, 1, handicap)
     moved, kept = apply(found, task.x.sample(64)), list[int]()
     for k in np.argsort(badness, kind="stable"):
         apart = np.sqrt(np.square(moved[k] - moved[kept]).sum(2).mean(1))

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array, triu
 from ..._kernels import colours
 from ..._threads import in_parallel
 
-WIDTH = 16
-BINS = 6
-WALKS = 5
-NEAR = 4 + BINS
+WIDTH = 16  # of a signature: one cache line
+BINS = 6  # quantiles against which neighbours are counted
+WALKS = 5  # the longest that are counted
+NEAR = 4 + BINS  # columns that see only a node and its neighbours
 SAMPLE = 50_000  # nodes from which the noise is estimated
 THINNING = 0.95  # the share of edges assumed to survive, at most
 

@@ -17,8 +17,8 @@ from . import choice
 from .bending import Fit, Side, bend, walk
 from .levels import Levels
 
-PATCHES = 400
-STEPS, TOL = 40, 0.005
+PATCHES = 400  # cells on which maps are judged: several around each limb
+STEPS, TOL = 40, 0.005  # of bending
 MIRROR = 0.1  # what a mirrored map adds to twice its misfit, so that it wins only if nothing fits
 ASTRAY = 0.1  # as a share of the root of the area: a point this far off has gone elsewhere
 

@@ -14,7 +14,7 @@ from .meshes import large, meshes, poses
 from .real import real
 from .sampled import sampled
 from .scans import parts, registration
-from .sweep import neighbour, startup, sweep
+from .sweep import neighbour, small, startup, sweep
 
 SUITES = {
     suite.__name__: suite
@@ -25,7 +25,7 @@ SUITES = {
         (cells, clusters, registration, parts),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
-        (sweep, neighbour, startup, gpu),
+        (sweep, small, neighbour, startup, gpu),
     )
     for suite in kind
 }

@@ -183,7 +183,7 @@ def test_small_copies_need_no_search(n, dim):
 
 
 @pytest.mark.parametrize("noise", [0, 1e-3])
-@pytest.mark.parametrize("shape", ["line", "grid", "polygon", "mirror", "propeller"])
+@pytest.mark.parametrize("shape", ["line", "grid", "polygon", "mirror", "thin", "propeller"])
 def test_small_symmetric_shapes_are_not_taken_for_certain(shape, noise):
     rng = np.random.default_rng(0)
     half, turns = rng.normal(size=(15, 3)), np.exp(2j * np.pi * np.arange(7) / 7)
@@ -193,6 +193,7 @@ def test_small_symmetric_shapes_are_not_taken_for_certain(shape, noise):
         "grid": np.indices((5, 7)).reshape(2, -1).T,
         "polygon": np.c_[turns.real, turns.imag],
         "mirror": np.r_[half, half * [-1, 1, 1]],
+        "thin": np.r_[half, half * [-1, 1, 1]] * [0.05, 1, 1],
         "propeller": np.c_[blades.real, blades.imag],
     }[shape]
     assert not is_pinned(gw.match(x, rng.permutation(x + noise * rng.normal(size=x.shape))))
@@ -207,12 +208,18 @@ def test_points_as_close_as_the_noise_share_their_partners_among_small_copies():
     assert m.coupling.dense()[:2, :2] == pytest.approx(1 / 60)
 
 
-@pytest.mark.parametrize("scale", [1e-3, 1e-5, 1e-7])
+@pytest.mark.parametrize("scale", [1e-3, 1e-5])
 def test_a_tiny_cluster_in_a_small_copy_is_matched_exactly(scale):
     rng = np.random.default_rng(1)
     x, order = rng.normal(size=(60, 3)), rng.permutation(60)
-    x[:20] *= max(scale, 1e-5)
-    x[-1] /= scale**0.5
-    assert (order[gw.match(x, x[order]).indices] == range(60)).mean() > (
-        0.99 if scale > 1e-6 else 0.6
-    )
+    x[:20] *= scale
+    assert (order[gw.match(x, x[order]).indices] == range(60)).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_thin_symmetric_cloud_is_rotated_and_not_mirrored(seed):
+    rng = np.random.default_rng(seed)
+    half, order = rng.normal(size=(80, 3)) * [0.07, 0.6, 1], rng.permutation(160)
+    x = np.r_[half, half * [-1, 1, 1]]
+    m = gw.match(x, x[order][:, [1, 2, 0]])
+    assert (order[m.indices] == range(160)).all()

@@ -17,7 +17,6 @@ FEW, MANY = 170, 4096  # plans with fewer entries try every start, and those wit
 BEAM, PINNED = 8, 4  # sets of pins that are kept, and the most that descend between copies
 TRUST = 0.1  # pins descend if their mismatch is below this share of the loss so far
 NOISE = 1e-6  # of float32, in a loss between costs of unit size
-ELSEWHERE = 0.25  # of the costs' size: plans whose partners lie this far apart are rivals
 
 
 class Shelf(NamedTuple):
@@ -35,7 +34,6 @@ class Shelf(NamedTuple):
 class Solved(NamedTuple):
     losses: NDArray
     entries: tuple[NDArray, ...]  # of the plan, if there was only one pair
-    rivalled: bool  # whether pins led to a plan far from that one, and about as good
 
 
 def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = np.inf) -> Solved:
@@ -46,13 +44,11 @@ def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = n
     """
     size = SMALL if limit == np.inf else max(int(shelf.starts[1]) + 8, STARTS)
     most, out = 2 * size + 1, np.empty(len(xs))
-    whole, reals = np.zeros((8, most), np.int64), np.zeros((8, most))
+    whole, reals = np.zeros((7, most), np.int64), np.zeros((8, most))
     tables = np.empty((5, size**2), np.float32), np.empty(size**2)
     room = whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
-    rivalled = solve_each(shelf, xs, ys, alpha, float(limit), room, out)
-    return Solved(
-        out, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])), rivalled
-    )
+    solve_each(shelf, xs, ys, alpha, float(limit), room, out)
+    return Solved(out, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])))
 
 
 @exact
@@ -103,7 +99,7 @@ def _lay_out(shelf: Shelf, x: int, y: int, alpha: float, room: tuple) -> tuple:
         for k in range(n):
             A32[i, k] *= 4 * alpha * size_a * size_b / unit
     constant = alpha * (square_a + square_b - 2 * mean_a * mean_b) / unit
-    return (A, B, M), (A32, B32, M32), scratch, constant, (size_a - size_b) ** 2 / unit, size_b
+    return (A, B, M), (A32, B32, M32), scratch, constant, (size_a - size_b) ** 2 / unit
 
 
 @exact
@@ -130,15 +126,14 @@ def _next_start(losses: NDArray, turn: int, size: int) -> int:
 @exact
 def solve_each(
     shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float, room: tuple, out: NDArray
-) -> bool:
+) -> None:
     whole, reals, _, _, tree, beams = room
     plan, kept = (whole[0], whole[1], reals[0]), (whole[2], whole[3], reals[1])
     (rows, cols, mass), flow, losses, beam = plan, reals[4], reals[6], beams[0]
-    pins, image, rivalled = whole[4, :PINS], whole[7], False
-    copies = limit < np.inf
+    pins, copies = whole[4, :PINS], limit < np.inf
     for pair in range(len(xs)):
         x, y = xs[pair], ys[pair]
-        (A, B, M), costs, scratch, constant, unequal, size = _lay_out(shelf, x, y, alpha, room)
+        (A, B, M), costs, scratch, constant, unequal = _lay_out(shelf, x, y, alpha, room)
         n, m, work = len(A), len(B), (tree, flow, reals[5], plan, kept, *scratch)
         for k in range(STARTS * (not copies)):
             _monotone(shelf, x, y, k, tree, flow)
@@ -146,11 +141,11 @@ def solve_each(
             losses[k] = _loss(A, B, M, alpha, rows[:count], cols[:count], mass[:count]) + 1e-300
         marks = pins, whole[5], whole[6, :REGIONS], reals[7]
         _pin(costs[0], reals[2, :n], costs[1], reals[3, :m], beam, beams[1], marks)
-        best, pinned, rivalled = np.inf, 0, False
+        best, pinned = np.inf, 0
         for turn in range(STARTS + PINNED):
             k = -1 if copies or pinned else _next_start(losses, turn, n * m)
             if k < 0:
-                worth = 4 * (best - unequal + NOISE) * (1 / TRUST if copies else TRUST)
+                worth = 4 * (best - unequal + NOISE) * TRUST
                 if (
                     alpha < 1
                     or pinned == (PINNED if copies else 1)
@@ -160,14 +155,6 @@ def solve_each(
                 for p in range(PINS):
                     rows[p], cols[p], mass[p] = pins[p], int(beam[pinned, p]), 1 / PINS
                 pinned += 1
-            for e in range((n + m) * (turn > 0)):
-                image[kept[0][e]] = kept[1][e]
             _monotone(shelf, x, y, max(k, 0), tree, flow)
-            loss, apart = _descend(costs, constant, PINS * (k < 0), best, limit / 4, work), 0.0
-            for e in range(entries(n, m, tree, flow, rows, cols, mass) * (turn > 0)):
-                apart += mass[e] * B[cols[e], image[rows[e]]] / size
-            close = max(loss, best) < 2 * min(loss, best) + NOISE
-            rivalled = (close and apart > ELSEWHERE) or (rivalled and (close or loss > best))
-            best = min(loss, best)
+            best = min(best, _descend(costs, constant, PINS * (k < 0), best, limit / 4, work))
         out[pair] = _loss(A, B, M, alpha, kept[0][: n + m], kept[1][: n + m], kept[2][: n + m])
-    return rivalled

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from .._kernels import small
 
-MOST_POINTS = 400  # past this, the search on cells is as quick
+MOST_POINTS = 600  # past this, the search on cells is as quick
 TIGHT = 0.1  # the most that the loss may be, as a share of the costs' variance
 SPACING = 0.5  # and its root, in typical gaps between neighbours; independent samples leave over 1
 ROUGH = 4.0  # how far above those limits the pins alone may leave the loss
 SHARPNESS = 4.0  # turns a trade's loss into log odds, as Gaussian noise does in two dimensions
+TWINNED = 0.4  # noise gives some points a chance twin, but a symmetry gives most of them one
+QUANTILES = 32  # of its costs that describe a point
 POLISHES = 6  # rounds of trades
 ROUNDING = 1e-14
 
@@ -40,7 +42,7 @@ def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | No
     gap = np.sort(np.partition(A, 1)[:, 1])[n // 2]
     limit = min(TIGHT * (1 - A.mean() ** 2), (SPACING * gap) ** 2)
     solved = small.solve(shelf, ends[:1], ends[1:2], 1.0, ROUGH * limit + small.NOISE)
-    if solved.rivalled or solved.losses[0] > ROUGH * limit + small.NOISE:
+    if solved.losses[0] > ROUGH * limit + small.NOISE:
         return None
     rows, cols, mass = solved.entries
     image = np.empty(n, np.int64)
@@ -56,11 +58,20 @@ def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | No
         np.fill_diagonal(doubt, -np.inf)
         if doubt.max() < 1e-2:
             odds = np.exp(doubt.clip(-50, 0))
-            return Copy(image, odds, loss) if loss <= limit + ROUNDING else None
+            sure = loss <= limit + ROUNDING and not _is_symmetric(A, loss)
+            return Copy(image, odds, loss) if sure else None
         other = doubt.argmax(1)
         trading = (doubt.max(1) > 0) & (other[other] == np.arange(n))
         image[trading] = image[other[trading]]
     return None
+
+
+def _is_symmetric(A: NDArray, loss: float) -> bool:
+    """Whether a second map may be as good. It would pair points whose sorted costs agree."""
+    sorted_costs = np.sort(A)[:, :: -(len(A) // QUANTILES + 1)]
+    gaps = -_trades(sorted_costs @ sorted_costs.T) / sorted_costs.shape[1]
+    nearest = np.where(25 * loss + ROUNDING < A * A, gaps, np.inf).min(1)  # others simply trade
+    return bool(nearest.min() < ROUNDING or np.mean(nearest < loss) > TWINNED)
 
 
 def _trades(agreement: NDArray) -> NDArray:

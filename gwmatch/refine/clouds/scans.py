@@ -24,6 +24,7 @@ from .rigid import fit
 
 THIN = 0.01  # the share of its variance that a scan may have outside three dimensions
 SAMPLE = 3000  # points that polish a pose
+FEW = 300  # points whose polishing holds Python's lock too often for a second thread to help
 GUESSES = 20_000  # random poses for a part, whose plans between cells can be ambiguous
 # Of each round that screens them: the points, the steps, and the poses that go on.
 ROUNDS = (64, 7, 3000), (160, 8, 400), (500, 10, 200)
@@ -126,10 +127,20 @@ def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDA
         else:
             screened = _distinct(task, *_screen(task, found, kept, rng), radius, MIRROR_PART)
             found = np.concatenate([sure[:1], screened])
-    polished = in_parallel(
-        lambda pose: _polish(pose, sample, tree, kept, task.whole), list(found), 2**20
-    )
-    found = _distinct(task, found, np.array(polished), radius, TIE)
+
+    def polished(found: NDArray) -> NDArray:
+        work = 2**20 * (len(sample) > FEW)
+        return np.array(
+            in_parallel(lambda p: _polish(p, sample, tree, kept, task.whole), list(found), work)
+        )
+
+    misses = polished(found)
+    if task.whole:  # the search's cells are too coarse to tell the sides of a thin shape apart
+        flips = _flipped(found[misses.argmin()], sample)
+        some = np.array([_residual(tree, apply(pose, x.sample(200)), kept) for pose in flips])
+        flips = flips[1:][some[1:] < MIRROR_PART * some[0] + CLOSE * radius]
+        found, misses = np.concatenate([found, flips]), np.r_[misses, polished(flips)]
+    found = _distinct(task, found, misses, radius, TIE)
     residuals = [_residual(tree, apply(pose, sample), kept) for pose in found]
     spacing = _residual(tree, y.sample(SAMPLE), 1.0, 2)
     rigid = residuals[0] <= max(SPACINGS * spacing, CLOSE * radius)
@@ -147,6 +158,14 @@ def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDA
 def _fitted(x: NDArray, images: NDArray, scale: bool) -> NDArray:
     turn, factor, shift, _ = fit(x, images, np.ones(images.shape[:-1]), 0, scale, True)
     return np.concatenate([turn * factor[:, None, None], shift[..., None]], 2)
+
+
+def _flipped(pose: NDArray, x: NDArray) -> NDArray:
+    """The pose after each choice of signs for the principal axes of x, itself first."""
+    mean, axes = x.mean(0), np.linalg.eigh(np.cov(x.T))[1]
+    signs = 1 - 2 * (np.arange(8)[:, None, None] >> np.arange(3) & 1)
+    turns = pose[:, :3] @ (axes * signs) @ axes.T
+    return np.concatenate([turns, (apply(pose, mean[None]) - turns @ mean)[..., None]], 2)
 
 
 def _by_anchors(task: Task) -> NDArray:

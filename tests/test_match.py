@@ -223,3 +223,12 @@ def test_a_thin_symmetric_cloud_is_rotated_and_not_mirrored(seed):
     x = np.r_[half, half * [-1, 1, 1]]
     m = gw.match(x, x[order][:, [1, 2, 0]])
     assert (order[m.indices] == range(160)).all()
+
+
+@pytest.mark.parametrize("far", [1e2, 1e4, 1e6])
+def test_one_far_point_does_not_flatten_a_cloud_of_many_dimensions(far):
+    rng = np.random.default_rng(1)
+    x, order = rng.normal(size=(700, 20)) * rng.uniform(0.05, 1, 20), rng.permutation(700)
+    x[0] *= far
+    y = 7 * (x + 0.01 * rng.normal(size=x.shape))[order]
+    assert (order[gw.match(x, y).indices] == range(700)).all()

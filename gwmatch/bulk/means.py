@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from .._iterate import Step, iterate
+from .._kernels.small import SMALL
 from .._threads import in_parallel, one_thread
 from ..adapters.features import Features
-from ..matrices import Matrix
+from ..matrices import Dense, Matrix
 from ..problem.cells import Cells
 from ..space import Space
 from ..transport.exact import monotone
@@ -45,6 +46,7 @@ def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
     """The best cost and features for these plans. A category is the one with the most mass."""
     size = plans[0].shape[0]
     pulls = [plan.to(torch.float64, CPU) * size for plan in plans]
+    pulls = [Dense(pull.dense()) if max(pull.shape) <= SMALL else pull for pull in pulls]
     cost = torch.zeros(size, size, dtype=torch.float64)
     kinds = [np.unique(column) for column in np.concatenate([x.features[1] for x in items]).T]
     numbers, votes = 0.0, [0.0] * len(kinds)

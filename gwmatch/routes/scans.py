@@ -9,19 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from .._threads import one_thread
+from ..factorize import DENSE_POINTS
 from ..initialise.search import Start
 from ..matrices import Sparse
 from ..problem.loss import Problem
 from ..refine.clouds import scans
-from ..refine.clouds.scans import Scan, Task
+from ..refine.clouds.scans import Scan
+from ..refine.clouds.strays import excess
+from ..solvers.base import Solver
 from ..space import Space
 from ..transport.clouds import transport
 from .job import Finish, Job, Outcome
+from .task import Task, best, refined, squared
 
 COVERED = 0.7  # the most of a free side that a part is guessed to cover
-STRAY = 3.0  # times the radius that holds nine points in ten
 
 
 def without_strays(spaces: tuple[Space, Space], anchors: Any) -> tuple[Space, Space]:
@@ -30,18 +34,50 @@ def without_strays(spaces: tuple[Space, Space], anchors: Any) -> tuple[Space, Sp
     for space, known in zip(spaces, anchors):
         if space.points is not None and space.metric.name in ("euclidean", "sqeuclidean"):
             x, weights = space.points.detach(), space.weights.detach()
-            some = x[weights > 0][:: len(x) // 10_000 + 1]
-            centre = some.median(0).values
-            reach = STRAY * (some - centre).norm(dim=1).quantile(0.9)
-            near = (x - centre).norm(dim=1) <= reach
+            near = excess(x, x[weights > 0]) <= 1
             near[known] = True
-            if reach > 0 and not near.all():
+            if not near.all():
                 space = replace(space, weights=weights * near / (weights @ near.to(weights)))
         cores.append(space)
     return cores[0], cores[1]
 
 
-def as_scans(
+def as_solids(
+    job: Job,
+    points: list[Tensor],
+    solids: list[NDArray],
+    solver: Solver | None,
+    init: Any,
+    fine: bool,
+) -> list[Finish]:
+    """Clouds that fill at most three dimensions may be rigid copies."""
+    x, y = map(squared, job.spaces)
+    task = Task(job, (x, y), job.terms.partial, solver, fine)
+    rigid, handed = (
+        fine and job.terms.features is None,
+        points[0].shape[1] == points[1].shape[1] <= 3,
+    )
+    if rigid and init is None and not job.terms.partial:
+        cores = without_strays((x, y), job.terms.anchors)
+        if cores != (x, y):  # a few far points would decide the search, so look without them
+            part = job.on(cores, job.terms)
+            first = Task(part, cores, False, solver, fine).start(None)
+            assert isinstance(first, Start)
+            if ways := _posed(job, task.exact, solids, handed, first, part):
+                return ways
+    start = task.start(init)
+    otherwise: Finish = partial(task.by_distances, best(start, 2))
+    if not (rigid and isinstance(start, Start)):
+        return [otherwise]
+    if solver or (task.problem.balanced and max(task.problem.shape) > DENSE_POINTS):
+        plan = task.descend(best(start, 2), job)
+        otherwise = partial(refined, task.exact, plan)
+        solved = start.hierarchy.to_cells(plan, max(start.plans.shape[1:]))
+        start = start._replace(plans=torch.cat([solved, start.plans]))
+    return _posed(job, task.exact, solids, handed, start, job) or [otherwise]
+
+
+def _posed(
     job: Job, problem: Problem, points: list[NDArray], handed: bool, start: Start, seen: Job
 ) -> list[Finish]:
     """One way to finish for each pose in which the clouds coincide.
@@ -59,7 +95,7 @@ def as_scans(
     cells = start.hierarchy.x, start.hierarchy.y
     x, y = [Scan(side[keep], cut) for side, keep, cut in zip(points, kept, cells)][::order]
     anchors = [ends.cpu().numpy() for ends in seen.anchors()]
-    task = Task(x, y, shares[::order], not job.terms.partial, handed, anchors[::order])
+    task = scans.Task(x, y, shares[::order], not job.terms.partial, handed, anchors[::order])
     with one_thread():
         plans = start.plans if order == 1 else start.plans.mT
         found = scans.poses(task, plans, np.random.default_rng(job.rng.initial_seed()))

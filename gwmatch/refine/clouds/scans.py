@@ -21,6 +21,7 @@ from ..._threads import in_parallel
 from ...matrices import gram
 from ...problem.cells import Cells
 from .rigid import fit
+from .strays import drawn_in
 
 THIN = 0.01  # the share of its variance that a scan may have outside three dimensions
 SAMPLE = 3000  # points that polish a pose
@@ -83,7 +84,8 @@ def in_three_dimensions(points: Tensor) -> NDArray | None:
     if x.shape[1] > 3:
         if x.shape[1] > 256:
             return None
-        values, vectors = torch.linalg.eigh(gram(x, x))
+        tame = drawn_in(x, x)
+        values, vectors = torch.linalg.eigh(gram(tame - tame.mean(0), tame))
         if values[:-3].sum() > THIN * values.sum():
             return None
         x = x @ vectors[:, -3:].to(x)

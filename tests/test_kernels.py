@@ -1,5 +1,11 @@
 """Compiled kernels against their torch twins."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -64,3 +70,14 @@ def test_no_cell_is_empty_even_among_equal_points(count):
     cell, parent, _ = _kernels.split_cells(x, weights, count)
     assert cell.unique().tolist() == list(range(count))
     assert (parent[1:] < torch.arange(1, count)).all()
+
+
+def test_kernels_are_cached_when_the_package_cannot_be_written_to(tmp_path):
+    package = Path(_kernels.__file__).parent.parent
+    shutil.copytree(package, tmp_path / "gwmatch", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "gwmatch/_kernels/__pycache__").touch()  # which stops even root
+    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+    env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
+    script = "import gwmatch as gw; gw.Space.from_graph([[0, 1], [1, 0]]).cost"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)
+    assert list((tmp_path / "home").rglob("paths.distances*.nbi"))

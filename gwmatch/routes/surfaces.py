@@ -40,6 +40,7 @@ STRETCH = 1.3  # how much less area a part may take up in its whole than on its 
 
 def align(job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: bool) -> Outcome:
     searching, outer = start_kinds(init) is not None, list(map(Levels.of, job.spaces))
+    large = any(side.surface.large for side in outer)
     quick, wide = PART if job.terms.partial else WHOLE
     with one_thread():
         inner, pair = _lay_out(job, outer, refine and searching, checked(solver or LowRank()))
@@ -50,7 +51,7 @@ def align(job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: 
         if found[0].score > CONVINCING and (kinds := start_kinds(init)):
             found = _ranked(found + pair.judge(wide.run(hierarchy, kinds, job.rng).plans))
         job.record("init", "orientation")
-    if solver is not None or not refine or any(side.surface.large for side in outer):
+    if solver is not None or not refine or large:
         start = Start(hierarchy, found[0].plan[None]) if searching else start
         plan = inner.descend(problem, solver or LowRank(), start).state
         if not refine:
@@ -59,7 +60,9 @@ def align(job: Job, solver: Solver | None, init: Any, refine: bool, one_to_one: 
         # Unless it was asked for, the solver's plan must win on its merits too.
         found = solved + found[1:] if solver else _ranked(solved + found)
     with one_thread():
-        bent = in_parallel(pair.bend, _close(pair, found, *CONTENDS), 1000 * problem.shape[0])
+        bent = in_parallel(
+            partial(pair.bend, fine=large), _close(pair, found, *CONTENDS), 1000 * problem.shape[0]
+        )
         bent.sort(key=lambda result: result[0].score + 100 * float(result[1].loss))
         rivals = _close(pair, [candidate for candidate, _ in bent], *RIVALS)
         fits = [result for result in bent if result[0] in rivals]

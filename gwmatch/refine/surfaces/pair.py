@@ -18,7 +18,8 @@ from .bending import Fit, Side, bend, walk
 from .levels import Levels
 
 PATCHES = 400  # cells on which maps are judged: several around each limb
-STEPS, TOL = 40, 0.005  # of bending
+# Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
+COARSE, FINE = (40, 5e-3), (100, 1e-3)
 MIRROR = 0.1  # what a mirrored map adds to twice its misfit, so that it wins only if nothing fits
 ASTRAY = 0.1  # as a share of the root of the area: a point this far off has gone elsewhere
 
@@ -95,13 +96,13 @@ class Pair:
         gaps = (there[one.maps[0]] - there[other.maps[0]]).norm(dim=1)
         return float(one.masses[0] @ (gaps > ASTRAY).float())
 
-    def bend(self, candidate: Candidate) -> tuple[Candidate, Run[Fit]]:
+    def bend(self, candidate: Candidate, fine: bool) -> tuple[Candidate, Run[Fit]]:
         """The source bent into place, and the candidate as that leaves it."""
         x, y = self.sides(candidate.mirrored)
         maps = [self.node_of[1 - k][candidate.maps[k].numpy()[self.patch_of[k]]] for k in (0, 1)]
         here, there = self._places(candidate)
         (forth, _), (back, _) = walk(here, there, [x.shell.paths, y.shell.paths], maps)
-        run = iterate(bend(x, y, forth, back, self.anchors), STEPS, TOL, 1e-3)
+        run = iterate(bend(x, y, forth, back, self.anchors), *(FINE if fine else COARSE), 1e-3)
         to, fro = (
             torch.from_numpy(self.patch_of[1 - k][partner[self.node_of[k]]])
             for k, partner in enumerate((run.state.forth, run.state.back))

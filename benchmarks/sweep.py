@@ -1,6 +1,7 @@
 """Speed in breadth: by size, beside peers on small inputs, beside a busy core, and cold."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -17,11 +18,12 @@ SAMPLES = Path(__file__).parent.parent / "datasets"
 def _best(call):
     """The least time of a few runs, and what the first added to the process's memory."""
     with contextlib.suppress(OSError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or what earlier calls freed would hide it
         Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the last peak
     before, first = peak_megabytes(), timed(call, id, once=True)
     repeats = 8 if first.seconds < 0.02 else 3 if first.seconds < 0.3 else first.seconds < 10
     seconds = [first.seconds, *(timed(call, id, once=True).seconds for _ in range(repeats))]
-    return min(seconds), first.megabytes - before
+    return min(seconds), max(first.megabytes - before, 0)
 
 
 def _times(n, seed, only=None):

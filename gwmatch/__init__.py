@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .solvers.mirror import LowRank
     from .space import Space
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Clustering",
     "Coupling",

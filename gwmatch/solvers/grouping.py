@@ -19,6 +19,7 @@ from ..problem.measure import Measure
 STARTS = 10  # as many as k-means usually gets
 SAMPLE = 2048  # points on which the starts compete, or 10 for each group if that is more
 FAR = 1e30  # what an empty group costs
+TRIAL, FINALISTS, STEPS = 8, 3, 100  # after a few steps the order of the starts seldom changes
 GROWTH = 8  # of the sample, on the way to all points
 TOL = 1e-4
 
@@ -31,12 +32,14 @@ def kmeans(measure: Measure, k: int, rng: Generator) -> Run[Tensor]:
     for count in [count for count in counts if count < len(measure)] + [len(measure)]:
         some, select = _sample(measure, count, rng)
         if means is None:
-            run = iterate(_lloyd(some, _seeded(some, k, rng)), 50, TOL, 0.0)
+            run = iterate(_lloyd(some, _seeded(some, k, rng)), TRIAL, TOL, 0.0)
+            leading = run.state[run.loss.argsort(stable=True)[:FINALISTS]]
+            run = iterate(_lloyd(some, leading), STEPS, TOL, 0.0)
             scores = run.state[run.loss.argmin()]
         else:
             scores = _scores(measure, means)[0]
             run = iterate(
-                _lloyd(some, scores if select is None else select @ scores), 100, TOL, 0.0
+                _lloyd(some, scores if select is None else select @ scores), STEPS, TOL, 0.0
             )
             scores = run.state
         if select is not None:

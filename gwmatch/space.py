@@ -223,11 +223,16 @@ class Space:
             raise ValueError(f"{name} has no attribute {attribute!r}")
         return self.attributes[attribute]
 
-    @cached_property
+    @property
     def reduced(self) -> Space:
         """A large mesh on its coarse nodes, which hold its cost; any other space as it is."""
+        return self._coarse or self
+
+    @cached_property
+    def _coarse(self) -> Space | None:
+        """Never the space itself: one that held itself would keep its memory until collected."""
         if self.surface is None or self.points is None or not self.surface.large:
-            return self
+            return None
         surface, device = self.surface.reduced(), self.weights.device
         points = torch.from_numpy(surface.fine.points * surface.unit).to(self.points)
         weights = self.weights.new_zeros(len(points)).index_add_(0, self.pooling, self.weights)

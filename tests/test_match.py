@@ -1,7 +1,9 @@
 """`match` on clouds, against planted answers."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import ot
@@ -232,3 +234,17 @@ def test_one_far_point_does_not_flatten_a_cloud_of_many_dimensions(far):
     x[0] *= far
     y = 7 * (x + 0.01 * rng.normal(size=x.shape))[order]
     assert (order[gw.match(x, y).indices] == range(700)).all()
+
+
+@pytest.mark.parametrize("call", [gw.match, gw.solve, gw.distance])
+def test_a_call_frees_its_spaces_without_the_garbage_collector(call):
+    x, y = map(gw.Space.from_points, np.random.default_rng(0).normal(size=(2, 700, 3)))
+    call(x, y)  # compiling leaves cycles of its own
+    x, y = (gw.Space.from_points(side.points.numpy()) for side in (x, y))
+    gc.disable()
+    try:
+        call(x, y)
+        x = weakref.ref(x)
+        assert x() is None
+    finally:
+        gc.enable()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from math import inf
-
 import torch
 from torch import Generator, Tensor
 
@@ -31,18 +29,21 @@ EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
-def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf) -> Run[Matrix]:
-    """Entropic descent with epsilon tied to the loss, then exact transport where that is needed.
+def _epsilon(problem: Problem, loss: Tensor | float) -> float:
+    noise = 100 * torch.finfo(problem.x.weights.dtype).eps * problem.spread
+    return max(SOFTNESS * float(loss), noise)
+
+
+def sharpen(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
+    """Entropic descent with epsilon tied to the loss.
 
     The loss is the variance of what the plan cannot explain. So the plan turns hard between
-    copies, and stays as soft as the mismatch between inputs that differ. A plan whose loss is
-    `useless` or more is left unfinished.
+    copies, and stays as soft as the mismatch between inputs that differ.
     """
     a, b = problem.weights
-    floor = 100 * torch.finfo(a.dtype).eps * problem.spread
 
     def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
-        return max(SOFTNESS * float(loss), floor), True
+        return _epsilon(problem, loss), True
 
     def restrict(gradient: Matrix, plan: Matrix) -> Dense | Sparse:
         if _is_small(gradient):
@@ -59,14 +60,17 @@ def refine(problem: Problem, plan: Matrix, rng: Generator, useless: float = inf)
 
     sweeps = DENSE_SWEEPS if len(a) * len(b) <= DENSE_ENTRIES else SPARSE_SWEEPS
     steps = anneal(problem, plan, schedule, sweeps, ROUGH, restrict)
-    run = iterate(steps, STEPS, TOL, 1e-6 * problem.spread)
-    if run.history[-1] >= useless:
-        return run
+    return iterate(steps, STEPS, TOL, 1e-6 * problem.spread)
+
+
+def refine(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
+    """`sharpen`, and then exact transport where rounding to exact marginals would cost too much."""
+    (a, b), run, floor = problem.weights, sharpen(problem, plan, rng), _epsilon(problem, 0)
     (p, q), gradient = problem.marginals(run.state), problem.linearize(run.state)[0]
     entries = sparsify(run.state, a, b, rng)
     if isinstance(gradient, Factored):
         x, y = embed(gradient, p, q)
-        epsilon, allowance = schedule(0, run.loss)[0], ROUNDING * float(run.loss) + floor
+        epsilon, allowance = _epsilon(problem, run.loss), ROUNDING * float(run.loss) + floor
         entries = settle(entries, x, p, y, q, epsilon, rng, allowance)
     else:
         entries = make_feasible(entries, p, q, None)

@@ -22,12 +22,12 @@ from ..problem.cells import Hierarchy
 from ..problem.loss import Problem
 from ..problem.measure import Measure
 from ..refine.clouds import geometries
-from ..refine.general import refine
+from ..refine.general import sharpen
 from ..solvers.base import Solver
 from ..transport.clouds import ROUGH, scatter
 from ..transport.exact import make_feasible
 from .job import Finish, Job, Outcome, start_kinds
-from .task import Task, squared
+from .task import Task, refined, squared
 
 SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 4),))
 SWEEPS, STEPS, TOL = 30, 100, 3e-4  # between modalities, where late steps still move partners
@@ -86,10 +86,10 @@ def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) 
 def _few_noisy(task: Task, points: list[Tensor], start: Start, job: Job) -> Outcome:
     """Clouds in many dimensions get a hard plan if they prove to be copies, or else a soft one."""
     exact, problem, plan = task.exact, task.problem, task.descend(start, job)
-    run = refine(exact, plan.to(wide(job.device)), job.rng, TIGHT * problem.spread)
-    job.record("refine", "linear transport", run)
-    if run.history[-1] < TIGHT * problem.spread:
-        return job.outcome(exact, run.state)
+    trial = sharpen(problem, plan, job.rng)
+    if trial.history[-1] < TIGHT * problem.spread:
+        return refined(exact, trial.state, job)
+    job.record("refine", "linear transport", trial)
     if not problem.balanced:  # its marginals have bent to even out distances, not ranks
         plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
     return _between_modalities(problem, points, plan, job)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ... import _kernels
+from ..._threads import in_parallel
 from ...adapters.geodesic import reduce_arcs
 from ...factorize import close_gaps
 from ...matrices import Dense
@@ -69,9 +70,9 @@ def viewed(problem: Problem, costs: list[NDArray]) -> Problem:
 
 def ballot(views: list[Problem], plans: Tensor) -> Tensor:
     """Each plan's loss, summed over the views after it has settled a little in each."""
-    total = plans.new_zeros(len(plans))
-    for view, votes in zip(views, VOTES):
-        schedule = steady(SOFT * view.spread)
-        settled = next(islice(anneal(view, Dense(plans), schedule, 5), 8, None))
-        total += votes / view.spread * settled.loss
-    return total
+
+    def vote(k: int) -> Tensor:
+        steps = anneal(views[k], Dense(plans), steady(SOFT * views[k].spread), 5)
+        return VOTES[k] / views[k].spread * next(islice(steps, 8, None)).loss
+
+    return torch.stack(in_parallel(vote, range(len(views)), plans.numel() * plans.is_cpu)).sum(0)

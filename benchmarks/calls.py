@@ -1,4 +1,4 @@
-"""Every public call, on generated inputs that nothing was tuned on, and the peer of each."""
+"""The public calls on generated inputs, and the peers of those that have one."""
 
 import contextlib
 import io

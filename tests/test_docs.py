@@ -52,5 +52,5 @@ def test_snippet(code, capsys, clone):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(script)
+    runpy.run_path(str(script))
     assert "converged" in capsys.readouterr().out or "assert" in script.read_text("utf-8")

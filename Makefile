@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
@@ -17,17 +18,22 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # In the current environment, whose torch must see the card.
+gpu: PYTHON = python3
 gpu:
 	-$(PYTHON) -m pytest -q --tb=short tests/test_device.py tests/test_triton.py
 	$(PYTHON) -m benchmarks gpu
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# An environment that another Python made is replaced.
+$(BIN)/python$(VERSION):
+	@$(PYTHON) -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION)."))' || { \
+	  echo "gwmatch needs Python $(VERSION): get it with 'uv python install $(VERSION)', or pass PYTHON=its/path"; \
+	  exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/.core: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) .
 	touch $@
 
-.venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) ".[$*]"
 	touch $@

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-State = TypeVar("State")
 Status = Literal["converged", "max_iter"]
 
 NEGLIGIBLE = 1e-3  # losses below this share of the problem's scale are judged as if that large
 
 
-class Step(NamedTuple, Generic[State]):
+class Step[State](NamedTuple):
     state: State
     loss: Tensor  # per batch item
     pending: Tensor | float = 0.0  # a fall in loss that the solver knows is still to come
 
 
 @dataclass(frozen=True, eq=False)
-class Run(Generic[State]):
+class Run[State]:
     state: State
     loss: Tensor
     status: Status
@@ -34,7 +33,9 @@ def looks_every(x: Tensor) -> int:
     return 1 if x.is_cpu else 3
 
 
-def iterate(steps: Iterator[Step[State]], max_iter: int, tol: float, scale: float) -> Run[State]:
+def iterate[State](
+    steps: Iterator[Step[State]], max_iter: int, tol: float, scale: float
+) -> Run[State]:
     """Take steps until the last change plus what is pending is within `tol` of each loss.
 
     The first item is the start. A solver that has nothing left to do may end the steps itself.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from . import factorize
-from ._cache import cached_property
 from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
 from .adapters.points import as_coordinates, matrix_metric, point_metric

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import gwmatch as gw
 from gwmatch import _kernels
 from gwmatch._kernels import parallel
+from gwmatch._kernels.guard import guarded
 from gwmatch.bulk import workers
 from gwmatch.datasets import cloud_pair, graph_pair, mesh_pair
 from gwmatch.matrices import Dense, Sparse
@@ -261,3 +262,15 @@ def test_running_out_of_memory_names_a_setting(monkeypatch):
     monkeypatch.setattr(_kernels, "factor", exhausted)
     with pytest.raises(MemoryError, match=r"rank.*device='cpu'"):
         gw.solve(box(50), box(50, 1), solver=gw.LowRank(3))
+
+
+@pytest.mark.parametrize("parent", [torch.backends, torch.backends.cudnn])
+def test_an_inherited_precision_stays_inherited(parent, monkeypatch):
+    products = torch.backends.cuda.matmul
+    monkeypatch.setattr(products, "fp32_precision", "none")
+    monkeypatch.setattr(parent, "fp32_precision", "tf32")
+    with guarded():
+        assert products.fp32_precision == "ieee"
+    assert products.fp32_precision == "tf32"
+    parent.fp32_precision = "ieee"
+    assert products.fp32_precision == "ieee"

@@ -1,5 +1,7 @@
 """A matching as a networkx graph and as torch-geometric data."""
 
+import sys
+
 import networkx as nx
 import pytest
 from helpers import box, shuffled
@@ -47,3 +49,11 @@ def test_meshes_and_clouds_carry_their_positions():
     m = gw.match(mesh, box())
     assert m.to_networkx().number_of_edges() == len(mesh.edges_unique) + len(mesh.vertices)
     assert m.to_pyg()["target"].pos.shape == (40, 3)
+
+
+def test_a_torch_geometric_that_cannot_be_imported(tmp_path, monkeypatch):
+    (tmp_path / "torch_geometric.py").write_text("import torch\ntorch.jit.removed_function")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch_geometric", raising=False)
+    with pytest.raises(ImportError, match=r"pip install .*torch==2\.15"):
+        gw.match(box(), box()).to_pyg()

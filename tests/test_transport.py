@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from gwmatch import _kernels
 from gwmatch.marginals import EXACT, Rule
 from gwmatch.matrices import Dense, Factored, Sparse
+from gwmatch.transport import lowrank
 from gwmatch.transport.candidates import candidates, embed
 from gwmatch.transport.exact import exact, make_feasible, marginal_error
 from gwmatch.transport.sinkhorn import sinkhorn
@@ -82,3 +83,18 @@ def test_candidates_hold_a_nearly_optimal_plan():
     assert (difference - difference[:1] - difference[:, :1] + difference[0, 0]).abs().max() < 1e-9
     allowed = candidates(f, a, h, b, rng).dense() > 0
     assert ot.emd2(a, b, torch.where(allowed, cost, 1e3)) < 1.7 * ot.emd2(a, b, cost)
+
+
+@pytest.mark.parametrize("rank", [2, 3, 50])
+@pytest.mark.parametrize("softness", [0, 1e-9, 1e-3, 1])
+def test_balancing_groups_in_float32(rank, softness):
+    """The step solves a system that is singular but for damping near float32's last digit."""
+    rng = torch.Generator().manual_seed(rank)
+    shares = (torch.eye(rank) + softness * torch.rand(500, rank, rank, generator=rng)) / rank
+    overlap = shares.mT @ (shares * torch.rand(500, rank, 1, generator=rng))
+    g = overlap.sum(1, keepdim=True)
+    excess = 1e-8 * g * torch.randn(g.shape, generator=rng)
+    groups = lowrank.Groups(g, g, overlap, overlap, g, excess, excess)
+    step = groups.newton(excess, lowrank.REACH)
+    assert step.abs().max() <= lowrank.REACH
+    assert ((step * excess).sum(2) > 0).all()

@@ -62,14 +62,15 @@ for width in (16, 64):
         signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
         given = {name: size for name, size in sizes.items() if name in signature}
         source = triton.compiler.ASTSource(kernel, signature, given)
-        built = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+        built = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=cuda.OPTIONS)
         print(len(built.asm["cubin"]), built.metadata.shared)
 """
 
 
 def test_they_compile_for_hopper(tmp_path):
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    run = subprocess.run([sys.executable, "-c", COMPILE], env=env, capture_output=True, text=True)
+    command = [sys.executable, "-W", "error", "-c", COMPILE]
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
     built = [list(map(int, line.split())) for line in run.stdout.splitlines()]
     assert len(built) == 6, run.stderr
     assert all(code > 0 and shared <= 227 * 1024 for code, shared in built)

@@ -19,6 +19,7 @@ from . import reference
 ROWS, COLS = 64, 64  # of a tile
 PROGRAMS = 1024  # that share the rows of a sum: several for each multiprocessor
 GRAPHS = 32  # kept by each thread
+OPTIONS = {"enable_fp_fusion": True}  # of the compiler, which warns if this is left unsaid
 LOG_FLOOR = tl.constexpr(reference.LOG_FLOOR)
 
 _here = local()
@@ -113,8 +114,9 @@ def _padded(size: int) -> int:
 
 
 def _launch(kernel: Any, grid: tuple, *arguments: Any, **sizes: int) -> None:
+    packed = (x.contiguous() if isinstance(x, Tensor) else x for x in arguments)
     with torch.cuda.device_of(arguments[0]):
-        kernel[grid](*(x.contiguous() if isinstance(x, Tensor) else x for x in arguments), **sizes)
+        kernel[grid](*packed, **sizes, **OPTIONS)
 
 
 def group_sums(

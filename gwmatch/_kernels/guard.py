@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
 ADVICE = (
     "out of memory on {}; pass a smaller rank (solver=gw.LowRank(rank=...)) or cost_rank, "
     "dtype='float32', or points in place of a matrix of costs{}"
+)
+PRECISION_LEVELS: tuple[Any, ...] = (
+    torch.backends,
+    torch.backends.cudnn,  # which holds the setting for all of CUDA
+    torch.backends.cuda.matmul,
+    torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
 )
 
 
@@ -20,14 +27,12 @@ def guarded() -> Iterator[None]:
         for kind in ("cpu", "cuda", "mps"):
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
                 stack.enter_context(torch.autocast(kind, enabled=False))
-        if hasattr(torch.backends, "fp32_precision"):  # from 2.9; the old getters can then raise
-            for products in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
-                if (before := products.fp32_precision) not in ("none", "ieee"):
-                    stack.callback(setattr, products, "fp32_precision", before)
-                    products.fp32_precision = "ieee"
-        elif (before := torch.get_float32_matmul_precision()) != "highest":
-            stack.callback(torch.set_float32_matmul_precision, before)
-            torch.set_float32_matmul_precision("highest")
+        # A level that is not set reads as its parent. From the top down, one that still reads as
+        # inexact is therefore set itself, and only those are changed and put back.
+        for level in PRECISION_LEVELS:
+            if (before := level.fp32_precision) not in ("none", "ieee"):
+                stack.callback(setattr, level, "fp32_precision", before)
+                level.fp32_precision = "ieee"
         try:
             yield
         except RuntimeError as error:

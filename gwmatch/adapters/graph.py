@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from .._cache import cached_property
 from ..factorize import DENSE_POINTS, Metric
 from .geodesic import reduce_arcs, shortest_paths
 

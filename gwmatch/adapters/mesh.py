@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, pairwise
 from typing import Any
 
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _kernels
-from .._cache import cached_property
 from ..factorize import Metric
 from ..matrices import wide
 from .shell import Shell, face_areas

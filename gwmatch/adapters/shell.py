@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,6 @@ from scipy.sparse.linalg import LinearOperator, SuperLU, eigsh, splu
 from scipy.spatial import KDTree
 
 from .. import _kernels
-from .._cache import cached_property
 from .geodesic import reduce_arcs
 
 TOUCHING = 0.03  # pieces this close, as a share of the root of the area, hang together

@@ -120,7 +120,7 @@ def parse_matrix_market(data: bytes) -> Any:
     claimed(max(n, m), "rows or columns")
     claimed(entries if layout == "coordinate" else n * m, "entries", len(data))
     with parsed_as("Matrix Market"):
-        matrix = mmread(io.BytesIO(data))
+        matrix = mmread(io.BytesIO(data), spmatrix=False)
     if field == "complex":
         raise ValueError("it holds complex numbers")
     if layout != "coordinate" or n != m:

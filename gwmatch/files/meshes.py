@@ -74,7 +74,7 @@ def parse_stl(data: bytes) -> tuple[NDArray, NDArray]:
         with parsed_as("STL"):
             if b"endsolid" not in data[-4096:].lower():
                 raise ValueError("it is cut short")
-            corners = np.array(found, float).reshape(-1, 3, 3)
+            corners: NDArray = np.array(found, float).reshape(-1, 3, 3)
     else:
         layout = [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")]
         claimed(count, "triangles", max(len(data) - 84, 0) // 50)

@@ -178,4 +178,4 @@ def _anndata(data: bytes) -> Any:
     except ImportError:
         raise ValueError("h5ad files need the package anndata") from None
     with decoding.parsed_as("h5ad"):
-        return read_h5ad(io.BytesIO(data))
+        return read_h5ad(io.BytesIO(data))  # type: ignore[arg-type]  # h5py opens streams

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import _kernels
-from .._cache import cached_property
 from ..matrices import Dense, Factored, Matrix, empty, gram, wide
 
 AXES = 8  # principal axes kept: enough to cut cells and to propose starts

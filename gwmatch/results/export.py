@@ -83,8 +83,11 @@ def as_networkx(
 def _pyg() -> Any:
     try:
         from torch_geometric import data
-    except ImportError:
-        raise ImportError("to_pyg needs the package torch-geometric") from None
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"to_pyg cannot import torch-geometric beside torch {torch.__version__} ({error}). "
+            "This pair works: pip install 'torch-geometric>=2.8.1' 'torch==2.15.*'"
+        ) from error
     return data
 
 

@@ -74,9 +74,16 @@ class Groups(NamedTuple):
         return 1 - overlap.diagonal(dim1=1, dim2=2).sum(1) / overlap.sum((1, 2))
 
     def newton(self, excess: Tensor, reach: Tensor | float) -> Tensor:
-        """The fall in shift that would remove an excess, damped to about `reach`."""
+        """The fall in shift that would remove an excess, damped to about `reach`.
+
+        The Hessian is the Laplacian of the overlaps, which is singular but for its damping. A
+        group's overlap with itself cancels in it, and in float32 would round the damping away.
+        """
         overlap = self.overlap_q + self.overlap_r
-        diagonal = overlap.sum(1, keepdim=True) + excess.abs() / reach + 1e-7 * self.g
+        overlap = (overlap + overlap.mT) / 2
+        overlap.diagonal(dim1=1, dim2=2).zero_()
+        dominance = 1 + 32 * torch.finfo(overlap.dtype).eps
+        diagonal = dominance * overlap.sum(1, keepdim=True) + excess.abs() / reach + 1e-7 * self.g
         hessian = torch.diag_embed(diagonal[:, 0]).sub_(overlap)
         # Not LU, whose batched form in MKL can fail on several threads.
         return torch.cholesky_solve(excess.mT, torch.linalg.cholesky_ex(hessian)[0]).mT

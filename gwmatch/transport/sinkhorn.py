@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from ..marginals import BALANCED, Rules
 from ..matrices import Dense, Matrix, Sparse
 from .anderson import Anderson
 from .gibbs import AnyCost, gibbs, sweep
-
-Entries = TypeVar("Entries", bound=Dense | Sparse)
 
 PLAIN_WORK = 3e7  # entries that plain sweeps visit in the time of a dozen accelerated ones
 COOLING = 4.0  # epsilon's fall from one stage to the next
@@ -119,7 +117,7 @@ def scale(
         g = g + epsilon * v.to(g).log()
 
 
-def sinkhorn(
+def sinkhorn[Entries: Dense | Sparse](
     cost: Entries,
     a: Tensor,
     b: Tensor,

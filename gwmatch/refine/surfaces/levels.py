@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from ..._cache import cached_property
 from ...adapters.mesh import Surface
 from ...problem.cells import Cells
 from ...space import Space

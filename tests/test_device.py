@@ -265,12 +265,14 @@ def test_running_out_of_memory_names_a_setting(monkeypatch):
 
 
 @pytest.mark.parametrize("parent", [torch.backends, torch.backends.cudnn])
-def test_an_inherited_precision_stays_inherited(parent, monkeypatch):
+def test_an_inherited_precision_stays_inherited(parent):
     products = torch.backends.cuda.matmul
-    monkeypatch.setattr(products, "fp32_precision", "none")
-    monkeypatch.setattr(parent, "fp32_precision", "tf32")
-    with guarded():
-        assert products.fp32_precision == "ieee"
-    assert products.fp32_precision == "tf32"
-    parent.fp32_precision = "ieee"
-    assert products.fp32_precision == "ieee"
+    products.fp32_precision = "none"
+    parent.fp32_precision = "tf32"
+    try:
+        with guarded():
+            assert products.fp32_precision == "ieee"
+        assert products.fp32_precision == "tf32"
+    finally:
+        parent.fp32_precision = "none"
+    assert products.fp32_precision == "none"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -14,7 +15,10 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
+from ._interrupts import aside
+
 WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second thread
+LENGTHY = 1 << 34  # multiplications of which one share may outlast the patience of Ctrl-C
 
 UNTHREADED = 96  # points that no library would wake a thread for
 FEW_POINTS, FEW_CORES = 1024, 2
@@ -105,7 +109,10 @@ def in_parallel(task: Callable[[Any], Any], items: Sequence[Any], work_size: int
     with one_thread():
         helpers = _helpers(os.getpid(), count)
         helping = [helpers.submit(work) for _ in range(min(count, len(items)) - 1)]
-        work()
+        try:
+            aside(work, work_size > LENGTHY)
+        finally:  # after Ctrl-C or an error, helpers take no more items
+            deque(pending, maxlen=0)
         for future in helping:
             if not future.cancel():
                 future.result()

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from . import factorize
+from ._interrupts import whole_imports
 from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
+from .adapters.frames import by_label
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
 from .matrices import Factored, Matrix
@@ -55,6 +57,7 @@ class Space:
             raise ValueError(f"cost_rank must be a whole number from 1 to 2048, not {rank!r}")
 
     @staticmethod
+    @whole_imports()
     def from_points(
         points: Any,
         metric: str | Callable = "euclidean",
@@ -74,7 +77,7 @@ class Space:
         x = as_coordinates(points, name)
         dense = x if isinstance(x, Tensor) else None
         n, device = x.shape[0], torch.device("cpu") if dense is None else dense.device
-        measure = as_weights(weights, n, device), _labels(labels, n)
+        measure = _measure(weights, _labels(labels, n), device)
         distances, table = point_metric(x, metric, neighbors), x if dense is None else None
         return Space(distances, *measure, cost_rank, dense, table=table, **_origin(points))
 
@@ -93,6 +96,8 @@ class Space:
         x = data.X if obsm is None else data.obsm[obsm]
         if x is None:
             raise ValueError(f"{name} has no X; choose among {list(data.obsm)} with obsm")
+        if not data.obs_names.is_unique:
+            raise ValueError(f"{name} repeats obs_names; call its obs_names_make_unique() first")
         x = x.to_memory() if hasattr(x, "to_memory") else x
         space = Space.from_points(x, metric, weights=weights, labels=data.obs_names, name=name)
         return replace(space, attributes={**data.obsm, **dict(data.obs.items())})
@@ -108,10 +113,11 @@ class Space:
     ) -> Space:
         """An (n, n) array, tensor or SciPy sparse matrix of costs, which need not be symmetric."""
         metric, device = matrix_metric(matrix, name)
-        measure = as_weights(weights, metric.size, device), _labels(labels, metric.size)
+        measure = _measure(weights, _labels(labels, metric.size), device)
         return Space(metric, *measure, cost_rank, **_origin(matrix))
 
     @staticmethod
+    @whole_imports()
     def from_graph(
         graph: Any,
         *,
@@ -130,12 +136,13 @@ class Space:
         from .adapters.graph import as_graph
 
         held, cpu = as_graph(graph, name, weighted, length, strength), torch.device("cpu")
-        measure = as_weights(weights, len(held), cpu), held.edges.labels
+        measure = _measure(weights, held.edges.labels, cpu)
         return Space(
             held.metric(), *measure, cost_rank, graph=held, differentiable=held.differentiable
         )
 
     @staticmethod
+    @whole_imports()
     def from_mesh(
         mesh: Any,
         faces: Any = None,
@@ -151,7 +158,7 @@ class Space:
         Points without faces are taken as samples of a surface. `metric` is "geodesic" or
         "diffusion", and weights default to the vertices' areas.
         """
-        from .adapters.mesh import Surface, as_faces, triangulate
+        from .adapters.mesh import Surface, as_faces, refuse_tetrahedra, triangulate
 
         if metric not in ("geodesic", "diffusion"):
             raise ValueError(f"metric must be 'geodesic' or 'diffusion', not {metric!r}")
@@ -168,7 +175,9 @@ class Space:
         if faces is None:
             surface = Surface.of(host, triangulate(host, name), 3, name)
         else:
-            surface = Surface.of(host, as_faces(faces, len(x), name), 1, name)
+            triangles = as_faces(faces, len(x), name)
+            refuse_tetrahedra(host, faces, name)
+            surface = Surface.of(host, triangles, 1, name)
         weights = as_weights(surface.areas if weights is None else weights, len(x), x.device)
         weights = as_weights(weights * weights.new_tensor(surface.node >= 0), len(x), x.device)
         distances = surface_metric(surface, metric, x.device)
@@ -182,8 +191,10 @@ class Space:
 
     @property
     def kind(self) -> str:
+        if self.graph is not None:
+            return "graph"
         if self.points is None and self.table is None:
-            return "matrix" if self.graph is None else "graph"
+            return "matrix"
         return "points" if self.surface is None else "mesh"
 
     def _table(self) -> NDArray:
@@ -279,6 +290,12 @@ def _labels(labels: Iterable[Hashable] | None, n: int) -> Sequence[Hashable]:
     if len(listed) != n or len(set(listed)) != n:
         raise ValueError(f"labels must hold {n} distinct values, not {len(set(listed))}")
     return listed
+
+
+def _measure(
+    weights: Any, labels: Sequence[Hashable], device: torch.device
+) -> tuple[Tensor, Sequence[Hashable]]:
+    return as_weights(by_label(weights, labels, "weights"), len(labels), device), labels
 
 
 def _origin(values: Any) -> dict[str, Any]:

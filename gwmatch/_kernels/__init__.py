@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._threads import WORTHWHILE, in_parallel, thread_count
+from .._interrupts import aside
+from .._threads import WORTHWHILE, in_parallel
 from ..matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
 from . import parallel, reference
 
@@ -40,7 +41,7 @@ def _compiled(name: str) -> ModuleType:
 def _on_host(kernel: Callable[..., Any], *args: Any) -> list[Tensor]:
     device = args[0].device
     arrays = (x.cpu().contiguous().numpy() if isinstance(x, Tensor) else x for x in args)
-    results = map(torch.from_numpy, kernel(*arrays))
+    results = map(torch.from_numpy, aside(partial(kernel, *arrays), len(args[0]) > WORTHWHILE))
     return [x.to(device, wide(device) if x.is_floating_point() else None) for x in results]
 
 
@@ -168,12 +169,10 @@ def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
 def nearest(x: Tensor, y: Tensor, count: int, visit: Tensor | None, slack: float) -> Tensor:
     if not x.is_cpu:
         return parallel.nearest(x, y, count, slack)
-    from scipy.spatial import KDTree
-
-    tree = KDTree(y.numpy(), balanced_tree=False, compact_nodes=False)
-    queries = (x if visit is None else x[visit]).numpy()
-    found = tree.query(queries, count, eps=slack, workers=thread_count())[1]
-    found = torch.as_tensor(found).reshape(len(x), count)
+    queries = x if visit is None else x[visit]
+    found = torch.from_numpy(
+        _compiled("trees").nearest(queries.numpy(), y.numpy(), count, slack)[1]
+    )
     return found if visit is None else torch.empty_like(found).index_copy_(0, visit, found)
 
 
@@ -219,7 +218,8 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
 
 
 def certified_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
-    found = _compiled("simplex").certified(*(t.cpu().double().numpy() for t in (cost, a, b)))
+    arrays = [t.cpu().double().numpy() for t in (cost, a, b)]
+    found = aside(partial(_compiled("simplex").certified, *arrays), cost.numel() > CACHED)
     return [
         x.to(a.device, a.dtype if x.is_floating_point() else None)
         for x in map(torch.from_numpy, found)

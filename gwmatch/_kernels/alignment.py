@@ -4,11 +4,14 @@ Both graphs are padded to one size, so a full map is a permutation. A matched ne
 whose image is a neighbour of v is a witness for the pair (u, v).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._interrupts import aside
+from .._threads import WORTHWHILE
 from .compiler import fast
 from .heaps import _pop, _push
 from .memory import prefetch
@@ -172,7 +175,8 @@ def grow(g: Net, h: Net, image: NDArray, seeds: NDArray, pool: NDArray, odds: Od
     state[:, 0], is_seed[seeds] = -1, True
     lists = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
     numbers = *np.zeros((2, n), np.float32), np.zeros(n), np.empty(room)
-    extend(g, h, image, seeds, pool, odds, state, is_seed, lists, numbers)
+    task = partial(extend, g, h, image, seeds, pool, odds, state, is_seed, lists, numbers)
+    aside(task, len(g.heads) > WORTHWHILE)
     return state[0, 0].astype(np.int64)
 
 
@@ -311,7 +315,8 @@ def swap(
     owner[image] = np.arange(n)
     marks = np.zeros((2, n), np.float32), np.empty((2, n + 1), np.int32), np.zeros(n, bool)
     room = *marks, owner, np.full(n, 1e30), np.zeros(2, np.int64)
-    return trade(g, h, image, nodes, movable, odds, rivalry, room), rivalry
+    task = partial(trade, g, h, image, nodes, movable, odds, rivalry, room)
+    return aside(task, len(g.heads) > WORTHWHILE), rivalry
 
 
 @fast

@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 
+from .._interrupts import aside
+
 
 def njit(fastmath: Any = False, allocates: bool = False) -> Callable[[Callable], Any]:
     """Compile time goes on what a kernel seldom needs, so each gets only what it asks for.
@@ -19,9 +21,12 @@ def njit(fastmath: Any = False, allocates: bool = False) -> Callable[[Callable],
         options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "_nrt": allocates}
         options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
         try:
-            return numba.njit(cache=not private, **options)(function)
+            kernel = numba.njit(cache=not private, **options)(function)
         except RuntimeError:  # neither can be written to
-            return numba.njit(**options)(function)
+            kernel = numba.njit(**options)(function)
+        build = kernel.compile
+        kernel.compile = lambda signature: aside(lambda: build(signature))
+        return kernel
 
     return decorate
 

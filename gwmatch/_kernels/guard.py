@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from .._interrupts import whole_imports
+
 ADVICE = (
     "out of memory on {}; pass a smaller rank (solver=gw.LowRank(rank=...)) or cost_rank, "
     "dtype='float32', or points in place of a matrix of costs{}"
@@ -23,7 +25,7 @@ PRECISION_LEVELS: tuple[Any, ...] = (
 @contextmanager
 def guarded() -> Iterator[None]:
     """The caller's autocast, TF32 and bfloat16 settings are turned off, and restored after."""
-    with ExitStack() as stack:
+    with whole_imports(), ExitStack() as stack:
         for kind in ("cpu", "cuda", "mps"):
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
                 stack.enter_context(torch.autocast(kind, enabled=False))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..matrices import wide
@@ -53,6 +54,12 @@ def as_tensor(
         if not allow_inf:
             refuse(tensor.isinf(), name, "an infinite value")
     return tensor
+
+
+def on_host(values: Tensor) -> NDArray:
+    """Of a tensor in any layout and precision. NumPy has no bfloat16."""
+    values = values.detach().cpu().to_dense()
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 
 def refuse(bad: Tensor, name: str, what: str) -> None:

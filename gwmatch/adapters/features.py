@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .arrays import on_host
+from .frames import categorical_columns, is_missing
+
 CODE_WIDTH = 32  # more categories than this get random codes, not a column each
 MOST_CODES = 2**28  # points times categories, where each needs a column
 
@@ -71,7 +74,8 @@ def own_features(values: Any, size: int, name: str) -> Features:
     table = _table(values, size, name)
     numeric = np.array([_is_numeric(column) for column in table.T])
     numbers = table[:, numeric].astype(float)
-    if (bad := ~np.isfinite(numbers).all(1)).any():
+    missing = [~np.isfinite(numbers).all(1), *map(is_missing, table.T[~numeric])]
+    if (bad := np.any(missing, 0)).any():
         row = bad.argmax()
         raise ValueError(f"features of {name} have a missing, NaN or infinite value in row {row}")
     categories = np.empty((size, (~numeric).sum()), np.int64)
@@ -98,12 +102,18 @@ def as_table(features: Features, origins: Sequence[Any]) -> NDArray:
 
 
 def _table(values: Any, size: int, name: str) -> NDArray:
-    values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    """The categories of pandas become text, whatever they are made of."""
+    values = on_host(values) if isinstance(values, Tensor) else values
     values = values.toarray() if hasattr(values, "toarray") else values
     table = np.asarray(values, None if isinstance(values, np.ndarray) else object)
     if table.ndim not in (1, 2) or len(table) != size or not table.size:
         raise ValueError(f"features of {name} must have {size} rows, not shape {table.shape}")
-    return table.reshape(size, -1)
+    table = table.reshape(size, -1)
+    if (categorical := np.flatnonzero(categorical_columns(values))).size:
+        table = table.copy()
+    for k in categorical:
+        table[:, k] = np.where(is_missing(table[:, k]), table[:, k], table[:, k].astype(str))
+    return table
 
 
 def check_alpha(alpha: Any) -> None:

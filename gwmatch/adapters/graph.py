@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, count
@@ -130,11 +131,16 @@ def as_graph(
     if hasattr(graph, "is_multigraph"):
         edges = _from_networkx(graph, attribute, name)
     elif hasattr(graph, "edge_index"):
-        attribute = "edge_weight" if attribute == "weight" and "weight" not in graph else attribute
+        graph = with_edge_index(graph)
+        if named is None and weighted:
+            attribute = weight_attribute(graph)
+            _refuse_edge_types(graph, attribute, name)
+        elif attribute == "weight" and "weight" not in graph:
+            attribute = "edge_weight"
         edges = _from_pyg(graph, attribute, name)
     else:
-        edges = graph if isinstance(graph, Edges) else _from_adjacency(graph, name)
-        edges = edges if attribute == "weight" else edges._replace(values=None)
+        edges = graph if isinstance(graph, Edges) else from_adjacency(graph, name)
+        edges = _joined(edges) if attribute == "weight" else edges._replace(values=None)
     if not len(edges.labels):
         raise ValueError(f"{name} is empty: the graph has no nodes")
     if edges.values is None:
@@ -146,7 +152,9 @@ def as_graph(
         e = bad.argmax()
         value, ends = edges.values[e], (edges.labels[edges.tails[e]], edges.labels[edges.heads[e]])
         what = "negative" if value < 0 else "NaN" if np.isnan(value) else "infinite"
-        raise ValueError(f"{name} has an edge whose {attribute} is {what}: {ends}")
+        raise ValueError(
+            f"{name} has an edge whose {attribute} is {what}: {ends}; weighted=False ignores it"
+        )
     meaning = None if named is None else "length" if strength is None else "strength"
     return Graph(edges, attribute, meaning, graph)
 
@@ -173,6 +181,51 @@ def _from_networkx(graph: Any, attribute: str | None, name: str) -> Edges:
     return Edges(labels, tails, heads, values, graph.is_directed())
 
 
+def _joined(edges: Edges) -> Edges:
+    """In a weighted, undirected list, `a b` and `b a` are parallel edges.
+
+    A list that has every edge both ways, with one weight, only spells each of them twice.
+    """
+    if edges.directed is not False or edges.values is None:
+        return edges
+    if not Graph(edges._replace(directed=None), None, None, None).directed:
+        return edges
+    ends = edges.tails, edges.heads
+    return edges._replace(tails=np.minimum(*ends), heads=np.maximum(*ends))
+
+
+def with_edge_index(data: Any) -> Any:
+    """`ToSparseTensor` leaves a transposed adjacency matrix in place of the list of edges."""
+    if data.edge_index is not None or "adj_t" not in data:
+        return data
+    from torch_geometric.utils import to_edge_index
+
+    ends, values = to_edge_index(data.adj_t)
+    data = copy(data)
+    data.num_nodes = data.adj_t.size(0)
+    data.edge_index = ends.flip(0)
+    if values is not None and values.ndim == 1 and (values != 1).any():
+        data.edge_weight = values
+    return data
+
+
+def weight_attribute(data: Any) -> str | None:
+    """Where a torch-geometric Data keeps one number for each edge."""
+    for attribute in ("weight", "edge_weight"):
+        if attribute in data:
+            return attribute
+    single = isinstance(data.edge_attr, torch.Tensor) and data.edge_attr.shape[1:] in ((), (1,))
+    return "edge_attr" if single else None
+
+
+def _refuse_edge_types(data: Any, attribute: str | None, name: str) -> None:
+    if attribute == "edge_attr" and not data.edge_attr.is_floating_point():
+        raise ValueError(
+            f"{name} has whole numbers in edge_attr, which could be weights or types of edges; "
+            "pass strength='edge_attr' or length='edge_attr' for weights, or else weighted=False"
+        )
+
+
 def _from_pyg(data: Any, attribute: str | None, name: str) -> Edges:
     if data.edge_index is None:
         raise ValueError(f"{name} has no edge_index")
@@ -189,7 +242,7 @@ def _from_pyg(data: Any, attribute: str | None, name: str) -> Edges:
     return Edges(range(data.num_nodes), tails, heads, values, None)
 
 
-def _from_adjacency(matrix: Any, name: str) -> Edges:
+def from_adjacency(matrix: Any, name: str) -> Edges:
     from .arrays import as_tensor
 
     if not hasattr(matrix, "tocoo"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, pairwise
+from itertools import combinations, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _kernels
+from .._kernels.trees import nearest
 from ..factorize import Metric
 from ..matrices import wide
 from .shell import Shell, face_areas
@@ -20,6 +21,7 @@ from .shell import Shell, face_areas
 WELD = 1e-6  # vertices this close, as a share of the mesh's size, are at the same place
 MOST_NODES, COARSE_NODES = 16_000, 10_000  # a larger shell is solved on that many of its nodes
 FEWEST_POINTS = 30  # the neighbourhood in which a point is triangulated
+SLAB = 80_000  # points triangulated in one call, which Ctrl-C cannot interrupt
 DIFFUSION_FUNCTIONS = 50
 
 
@@ -45,10 +47,27 @@ def as_faces(faces: Any, n: int, name: str) -> NDArray:
     return faces.astype(np.int64)
 
 
+def refuse_tetrahedra(points: NDArray, cells: Any, name: str) -> None:
+    """Rows of four vertices are quadrilaterals only if they are about flat, and meet in edges."""
+    cells = cells.cpu().numpy() if isinstance(cells, Tensor) else cells
+    if any(len(cell) != 4 for cell in cells):
+        return
+    cells = np.asarray(cells)
+    triples = np.sort(cells[:, list(combinations(range(4), 3))].reshape(-1, 3))
+    shared = len(triples) - len(np.unique(triples[np.diff(triples).all(1)], axis=0))
+    shared -= (~np.diff(triples).all(1)).sum()  # a triangle may be padded to four
+    sides = points[cells[:, 1:]] - points[cells[:, :1]]
+    solid = abs(np.linalg.det(sides)) > 0.3 * np.linalg.norm(sides, axis=2).max(1) ** 3
+    doubled = len(np.unique(np.sort(cells), axis=0)) < len(cells)  # a sheet with two sides
+    if (shared >= len(cells) / 2 and not doubled) or solid.mean() > 0.5:
+        raise ValueError(
+            f"{name} has tetrahedra, which fill a volume and are no surface; pass its vertices as "
+            "points, or the triangles of its boundary"
+        )
+
+
 def triangulate(points: NDArray, name: str) -> NDArray:
     """Each point's Delaunay triangles in its tangent plane, which cover a surface three times."""
-    from potpourri3d import PointCloudLocalTriangulation
-
     first = weld(points)[0]
     if len(first) <= FEWEST_POINTS:
         raise ValueError(f"{name} needs over {FEWEST_POINTS} distinct points to be a surface")
@@ -56,8 +75,25 @@ def triangulate(points: NDArray, name: str) -> NDArray:
     x /= abs(x).max()
     if (spread := np.linalg.svd(x, compute_uv=False))[1] <= 1e-6 * spread[0]:
         raise ValueError(f"{name} has no area: its points lie on a line")
-    faces = PointCloudLocalTriangulation(x).get_local_triangulation().reshape(-1, 3)
-    return first[faces[faces[:, 0] >= 0]]
+    faces = np.concatenate([_fans(x, *slab) for slab in _slabs(x)])
+    return first[faces]
+
+
+def _slabs(x: NDArray) -> list[tuple[NDArray, NDArray]]:
+    """Runs of points, each with those that its triangles may reach. A run takes under a second."""
+    runs = np.array_split(np.arange(len(x)), len(x) // SLAB + 1)
+    if len(runs) == 1:
+        return [(runs[0], runs[0])]
+    near = nearest(x, x, FEWEST_POINTS + 1)[1]
+    return [(run, np.flatnonzero(np.bincount(near[run].ravel()))) for run in runs]
+
+
+def _fans(x: NDArray, own: NDArray, around: NDArray) -> NDArray:
+    from potpourri3d import PointCloudLocalTriangulation
+
+    fans = PointCloudLocalTriangulation(x[around]).get_local_triangulation()
+    faces = fans[np.searchsorted(around, own)].reshape(-1, 3)
+    return around[faces[faces[:, 0] >= 0]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._threads import thread_count
 from ..factorize import Metric, close_gaps
 from ..matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
 from .arrays import as_tensor, refuse
@@ -132,12 +131,11 @@ def _by_function(points: Tensor, index: Tensor, metric: str | Callable) -> Tenso
 
 def neighbour_graph(points: Tensor, neighbors: int) -> Any:
     """The distances from each point to its nearest others, and back, as a sparse matrix."""
-    from scipy.spatial import KDTree
-
+    from .._kernels.trees import nearest
     from .geodesic import reduce_arcs
 
     x, n, count = points.detach().cpu().numpy(), len(points), neighbors + 1  # it finds itself too
-    gaps, heads = KDTree(x).query(x, count, workers=thread_count())
+    gaps, heads = nearest(x, x, count)
     tails = np.repeat(np.arange(n), count)
     return reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
 

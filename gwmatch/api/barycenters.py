@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._interrupts import whole_imports
 from ..adapters.arrays import as_weights
 from ..adapters.features import as_table
 from ..bulk.means import mean_space
@@ -19,6 +20,7 @@ from .inputs import EdgeOptions, as_many
 MOST_POINTS = 4096  # the result is a dense matrix
 
 
+@whole_imports()
 def barycenter(
     items: Any,
     size: int = 100,

@@ -10,6 +10,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from .._interrupts import whole_imports
 from .._iterate import Run
 from ..adapters.points import neighbour_graph
 from ..results.clustering import Clustering, from_memberships
@@ -29,6 +30,7 @@ MOST_GROUPS = 2000
 NEIGHBOURS = 10  # at most, under metric="knn": more would bridge the gaps between groups
 
 
+@whole_imports()
 def cluster(
     x: Any,
     k: int,

@@ -10,6 +10,7 @@ import torch
 
 from .._threads import UNTHREADED, in_parallel, one_thread
 from ..adapters.features import Features, check_alpha, own_features
+from ..adapters.frames import by_label
 from ..bulk.items import Item, prepare
 from ..bulk.pairs import Collection, Options
 from ..routes.job import Job, checked
@@ -41,7 +42,10 @@ def feature_tables(features: Any, names: Sequence[str], spaces: Sequence[Space])
         features = [space.values(features, name) for name, space in zip(names, spaces)]
     if not (isinstance(features, tuple | list) and len(features) == len(spaces)):
         raise ValueError(f"features must be an attribute's name, or a list of {len(spaces)} arrays")
-    return features
+    return [
+        by_label(values, space.labels, f"the features of {name}")
+        for values, name, space in zip(features, names, spaces)
+    ]
 
 
 def _features(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> list[Features]:

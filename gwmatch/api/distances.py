@@ -7,8 +7,10 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from .._interrupts import whole_imports
 from .._limits import require_memory
 from .._threads import in_parallel
 from ..autodiff import root
@@ -29,6 +31,11 @@ def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Spa
     return named, as_many(named, edges)
 
 
+def _holds_tensors(space: Space) -> bool:
+    return bool(space.tensor_dtype or space.differentiable or space.weights.requires_grad)
+
+
+@whole_imports()
 def distance(
     source: Any,
     target: Any,
@@ -48,14 +55,18 @@ def distance(
 
     Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
     `normalize` first scales each to a root mean square of 1. `features` and `alpha` make the loss
-    fused. The result is a float, or a tensor if points, costs, weights or features require
-    grad.
+    fused. The result is a float; or a tensor, if points or costs are tensors or if weights or
+    features require grad.
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     named, spaces = _pair(source, target, edges)
     pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
     if not is_tracked(spaces, tracked := tracked_features(spaces, features)):
-        return float(pair.distances(np.array([0]), np.array([1]))[0])
+        value = float(pair.distances(np.array([0]), np.array([1]))[0])
+        if not (tracked or any(_holds_tensors(space) for space in spaces)):
+            return value
+        job = Job(spaces[0], spaces[1], seed, device, dtype)
+        return torch.tensor(value, dtype=result_type(job, tracked, dtype), device=job.device)
     job = Job(spaces[0], spaces[1], seed, device, dtype)
     if pair.options.alpha < 1:
         job = job.on(spaces, read_terms(*job.spaces, features, alpha, None, None, None, None))
@@ -66,6 +77,7 @@ def distance(
     return root(loss).to(result_type(job, tracked, dtype))
 
 
+@whole_imports()
 def pairwise_distances(
     items: Any,
     others: Any = None,
@@ -102,6 +114,7 @@ def pairwise_distances(
     return fill(collection, None if others is None else len(first), executor, checkpoint, progress)
 
 
+@whole_imports()
 def lower_bound(
     source: Any,
     target: Any,
@@ -130,6 +143,7 @@ def lower_bound(
     return 0.0 if x.key == y.key else bounds.bound(x, y, pair.options.alpha, kind)
 
 
+@whole_imports()
 def distance_interval(
     source: Any,
     target: Any,
@@ -155,6 +169,7 @@ class Nearest(NamedTuple):
     solved: int  # pairs that the bounds could not rule out
 
 
+@whole_imports()
 def nearest(
     queries: Any,
     items: Any,

@@ -27,7 +27,7 @@ def tracked_features(spaces: Sequence[Space], features: Any) -> list[Tensor]:
         features = [space.values(features, "an input") for space in spaces]
     if features is None or not any(getattr(side, "requires_grad", False) for side in features):
         return []
-    return [torch.as_tensor(side).reshape(len(side), -1) for side in features]
+    return [torch.as_tensor(side).to_dense().reshape(len(side), -1) for side in features]
 
 
 def is_tracked(spaces: Sequence[Space], features: list[Tensor]) -> bool:

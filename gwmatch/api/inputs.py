@@ -7,6 +7,8 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, TypedDict
 
+from ..adapters.arrays import on_host
+from ..adapters.frames import split_attributes
 from ..adapters.points import point_metric
 from ..space import Space
 
@@ -76,10 +78,11 @@ def as_space(x: Any, name: str, edges: EdgeOptions, obsm: str | None = None) -> 
                 raise ValueError(f"{name} is a {refused}; pass a single Data")
         if x.face is not None:
             return Space.from_mesh(x, name=name)
-        if x.edge_index is None and x.pos is not None:
-            points = x.pos if x.pos.requires_grad else x.pos.cpu().numpy()
+        if x.edge_index is None and "adj_t" not in x and x.pos is not None:
+            points = x.pos if x.pos.requires_grad else on_host(x.pos)
             return replace(Space.from_points(points, name=name), attributes=x.to_dict())
         return Space.from_graph(x, name=name, **edges)
     if "pandas" in libraries:
-        return Space.from_points(x, labels=x.index, name=name)
+        x, attributes = split_attributes(x)
+        return replace(Space.from_points(x, labels=x.index, name=name), attributes=attributes)
     return Space.from_points(x, name=name)

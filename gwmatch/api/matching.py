@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._interrupts import whole_imports
 from .._limits import require_memory
 from ..marginals import BALANCED, Rule
 from ..matrices import Sparse, wide
@@ -33,6 +34,7 @@ LEAST_BYTES = 500  # for each point; the leanest route takes more
 TRACE = 1e-7  # less than this share of a point's weight is only what kept logarithms finite
 
 
+@whole_imports()
 def match(
     source: Any,
     target: Any,
@@ -73,6 +75,11 @@ def match(
     `unbalanced` is the price of reweighting points, where costs have a size of 1. `metric` is as
     in `Space.from_points`, and `obsm` names the coordinates of AnnData inputs.
     """
+    if edge_labels == "edge_attr" and (length, strength) == (None, None):
+        from ..adapters.graph import weight_attribute
+
+        sides = (side for side in (source, target) if hasattr(side, "edge_attr"))
+        weighted = weighted and "edge_attr" not in map(weight_attribute, sides)
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     x, y = as_spaces(source, target, edges, metric, obsm)
     if x.graph and y.graph and x.graph.directed != y.graph.directed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._interrupts import whole_imports
 from ..autodiff import no_gradient
 from ..matrices import Factored, wide
 from ..results.solution import Solution
@@ -21,6 +22,7 @@ from .inputs import PLAIN_EDGES, as_spaces
 OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
 
 
+@whole_imports()
 def solve(
     source: Any,
     target: Any,

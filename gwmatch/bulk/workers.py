@@ -95,7 +95,8 @@ def run(
         if executor is None:
             stack.enter_context(one_thread())
             count = thread_count() if collection.options.device.type == "cpu" else 1
-            executor = stack.enter_context(ThreadPoolExecutor(count, "gwmatch-pairs"))
+            executor = ThreadPoolExecutor(count, "gwmatch-pairs")
+            stack.callback(executor.shutdown, wait=False)  # Ctrl-C does not wait for a long pair
         kind = _Threads if isinstance(executor, ThreadPoolExecutor) else _Processes
         workers = (_Dask if hasattr(executor, "scatter") else kind)(executor, collection, stack)
         yield from stack.enter_context(closing(_share_out(workers, iter(tasks))))

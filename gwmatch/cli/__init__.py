@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         getattr(commands, args.command)(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
+        if argv is None:  # the process is ours, and need not wait for threads that are still busy
+            os._exit(130)
         return 130
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -31,7 +31,7 @@ COMMANDS = {
 }
 FILES = """files:
   meshes   OBJ, PLY, OFF, STL, GLB
-  graphs   edge lists, GraphML, GML, GEXF, Pajek, Matrix Market
+  graphs   edge lists, GraphML, GML, GEXF, Pajek, Matrix Market, SWC
   tables   XYZ, CSV, TSV, TXT, NPY, NPZ, h5ad
 Any of them may be gzipped."""
 
@@ -124,7 +124,12 @@ def parser() -> Parser:
         kinds = "points", "surface", "edges", "distances"
         reading.add_argument("--as", dest="kind", choices=kinds, help="what the tables hold")
         reading.add_argument(
-            "--key", help="an NPZ array or h5ad obsm; commas part one for each file"
+            "--key", help="an NPZ array, h5ad obsm or graph; commas part one for each file"
+        )
+        reading.add_argument(
+            "--ids",
+            action=argparse.BooleanOptionalAction,
+            help="whether a table's first column holds ids; default: by its header",
         )
         reading.add_argument("--metric", help="for points: cosine, correlation, knn and others")
         reading.add_argument(

@@ -33,18 +33,17 @@ def _read(args: Namespace, collections: bool = False) -> tuple[list[str], list[S
     edges = EdgeOptions(
         weighted=not args.unweighted, length="weight" if args.lengths else None, strength=None
     )
+    options: dict[str, Any] = {"ids": args.ids, "directed": args.directed, **edges}
     named = []
     for path, key in zip(args.files, keys * len(args.files)):
         if collections and is_collection(Path(path)):
-            items = gw.read_collection(path, args.kind, directed=args.directed, **edges).items
+            items = gw.read_collection(path, args.kind, **options).items
             named += [
                 (str(Path(path, str(k))), as_space(x, f"{path} {k}", edges))
                 for k, x in items.items()
             ]
         else:
-            named.append(
-                (path, gw.read(path, args.kind, key=key or None, directed=args.directed, **edges))
-            )
+            named.append((path, gw.read(path, args.kind, key=key or None, **options)))
     for path in args.output:  # a folder's files are known only now
         check_output(path, [Path(path).suffix.lower()], [space.path for _, space in named])
     logging.getLogger("gwmatch").info("read: %d inputs", len(named))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._interrupts import whole_imports
 from ..space import Space
 from . import decoding
 from .reading import GRAPHS, MESHES, TABLES, is_tu, read, settled
@@ -27,6 +28,7 @@ def is_collection(path: Path) -> bool:
     return path.is_dir() or is_tu(path)
 
 
+@whole_imports()
 def read_collection(path: str | PathLike, kind: str | None = None, **options: Any) -> Dataset:
     """Open a TU data set as networkx graphs, or a folder or an (k, n, d) NPY file as Spaces.
 

@@ -67,9 +67,9 @@ def content(path: Path) -> bytes:
     return data
 
 
-def text(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line ends."""
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+def text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with any line ends. A format of numbers may "replace" bad bytes."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
 def claimed(count: int, what: str, room: float = MOST_POINTS) -> int:

@@ -4,117 +4,106 @@ from __future__ import annotations
 
 import io
 import re
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any
+from xml.etree import ElementTree
 
-import numpy as np
-
-from ..adapters.graph import Edges
+from ..adapters.graph import from_adjacency
 from .decoding import claimed, parsed_as, text
 from .tables import as_labels
 
-WORD = re.compile(r'"([^"]*)"|(\S+)')
+GRAPHML = "{http://graphml.graphdrawing.org/xmlns}"
+GEXF = re.compile(r"\{https?://(?:www\.)?gexf\.net/[\d.]+(?:draft)?")
+# Text and comments, which stay as they are, and a real without a point, such as 5e-05.
+GML_TOKENS = re.compile(r'"[^"]*"|#.*|(?<![\w.])(\d+)([eE][-+]?\d+)\b')
 
 
-def _named(graph: Any) -> Any:
-    """Ids that are all whole numbers become numbers, as in an edge list."""
+def chosen(names: Sequence[str | None], key: str | None) -> int:
+    """Which of a file's graphs to read: the only one, or by its name or its number from 1."""
+    choices = [name or str(k) for k, name in enumerate(names, 1)]
+    if len(names) == 1 or key in choices:
+        return choices.index(key) if key in choices else 0
+    if key is not None and key.isdecimal() and 1 <= int(key) <= len(names):
+        return int(key) - 1
+    raise ValueError(f"it holds the graphs {choices}; say which with --key (key= in gw.read)")
+
+
+def _finished(graph: Any, *weights: str) -> Any:
+    """Fill in defaults, and take edge weights from the first of those names, in any case.
+
+    Ids that are all whole numbers become numbers, as in an edge list.
+    """
     import networkx as nx
 
+    edges = [values for *_, values in graph.edges(data=True)]
+    for kind, members in (("node", graph.nodes.values()), ("edge", edges)):
+        for values in members if (defaults := graph.graph.get(f"{kind}_default")) else ():
+            values.update(defaults | values)
+    keys = {key for values in edges for key in values}
+    spellings = ([key for key in sorted(keys) if str(key).lower() == name] for name in weights)
+    for key in next(filter(None, spellings), []):
+        if key.lower() == "weight" or not any(isinstance(x.get(key), str) for x in edges):
+            for values in (values for values in edges if key in values):
+                values.setdefault("weight", values[key])
     return nx.relabel_nodes(graph, dict(zip(graph, as_labels(list(map(str, graph))))))
 
 
-def parse_graphml(data: bytes) -> Any:
-    import networkx as nx
+def parse_graphml(data: bytes, key: str | None) -> Any:
+    """The nodes and edges of nested graphs belong to the graph around them."""
+    from networkx.readwrite.graphml import GraphMLReader
 
     with parsed_as("GraphML"):
-        graph = nx.read_graphml(io.BytesIO(data))
-    for kind, members in (("node", graph.nodes(data=True)), ("edge", graph.edges(data=True))):
-        for *_, values in members if (defaults := graph.graph.get(f"{kind}_default")) else ():
-            values.update(defaults | values)
-    return _named(graph)
+        root = ElementTree.fromstring(data)
+        for element in root.iter() if root.tag == "graphml" else ():  # it names no namespace
+            element.tag = GRAPHML + element.tag
+        if not (graphs := root.findall(f"{GRAPHML}graph")):
+            raise ValueError("it has no graph")
+    top = graphs[chosen([graph.get("id") for graph in graphs], key)]
+    with parsed_as("GraphML"):
+        flat = ElementTree.Element(top.tag, top.attrib)
+        for tag in ("node", "edge", "hyperedge"):
+            flat.extend(top.iter(GRAPHML + tag))
+        for node in flat:
+            node.attrib.pop("yfiles.foldertype", None)  # networkx would read its edges again
+        reader = GraphMLReader()
+        keys, defaults = reader.find_graphml_keys(root)
+        graph = reader.make_graph(flat, keys, defaults)
+    for name, value in defaults.items():
+        for kind in ("node", "edge") if keys[name]["for"] in ("all", None) else ():
+            graph.graph[f"{kind}_default"].setdefault(keys[name]["name"], value)
+    return _finished(graph, "weight")
 
 
-def parse_gexf(data: bytes) -> Any:
+def parse_gexf(data: bytes, key: str | None) -> Any:
     import networkx as nx
 
     with parsed_as("GEXF"):
-        return _named(nx.read_gexf(io.BytesIO(data)))
+        root = ElementTree.fromstring(data)
+        for element in root.iter():  # each version has several spellings, and networkx knows one
+            element.tag = GEXF.sub("{http://gexf.net/1.3", element.tag)
+        graph = nx.read_gexf(io.BytesIO(ElementTree.tostring(root)), version="1.3")
+    return _finished(graph, "weight")
 
 
-def parse_gml(data: bytes) -> Any:
+def parse_gml(data: bytes, key: str | None) -> Any:
     """Nodes go by their labels if all have different ones, and otherwise by their ids."""
     import networkx as nx
 
+    source = GML_TOKENS.sub(lambda x: f"{x[1]}.0{x[2]}" if x[1] else x[0], text(data))
     # As a multigraph, since networkx refuses a repeated edge in any other.
-    source = re.sub(r"(?m)^\s*multigraph\s+\d", "", text(data))
+    source = re.sub(r"(?m)^\s*multigraph\s+\d", "", source)
     with parsed_as("GML"):
         graph = nx.parse_gml(re.sub(r"\bgraph\s*\[", "graph [ multigraph 1", source, count=1), "id")
     labels = {node: str(label) for node, label in graph.nodes("label") if label is not None}
-    return _named(
-        nx.relabel_nodes(graph, labels) if len({*labels.values()}) == len(graph) else graph
-    )
+    graph = nx.relabel_nodes(graph, labels) if len({*labels.values()}) == len(graph) else graph
+    return _finished(graph, "weight", "value")
 
 
-def parse_pajek(data: bytes) -> Edges:
-    """Read here because networkx merges equal labels, and loses lists and mixed directions."""
-    section, n, names, links = "", 0, {}, []
-    for number, line in enumerate(text(data).split("\n"), 1):
-        words = [quoted or bare for quoted, bare in WORD.findall(line)]
-        if not words or words[0].startswith("%"):
-            continue
-        try:
-            if words[0].startswith("*"):
-                section, rows = words[0].lower(), 0
-                n = int(words[1]) if section == "*vertices" else n
-            elif section == "*vertices":
-                names[int(words[0])] = words[1] if len(words) > 1 else words[0]
-            elif section in ("*edges", "*arcs"):
-                weighted = len(words) > 2 and not words[2].isalpha()
-                links.append(
-                    (
-                        number,
-                        int(words[0]),
-                        int(words[1]),
-                        float(words[2]) if weighted else None,
-                        section,
-                    )
-                )
-            elif section in ("*edgeslist", "*arcslist"):
-                links += [
-                    (number, int(words[0]), int(head), None, section[:-4]) for head in words[1:]
-                ]
-            elif section == "*matrix":
-                rows += 1
-                links += [
-                    (number, rows, k, w, "*arcs") for k, w in enumerate(map(float, words), 1) if w
-                ]
-        except (ValueError, IndexError):
-            raise ValueError(f"line {number} is not valid under {section}") from None
-    if not claimed(n, "vertices"):
-        raise ValueError("it is not a valid Pajek file: it has no *Vertices")
-    if strays := [link[0] for link in links if not (1 <= link[1] <= n and 1 <= link[2] <= n)]:
-        raise ValueError(f"line {strays[0]} names a vertex outside 1 to {n}")
-    if len(kinds := Counter(link[4] for link in links)) > 1:
-        links += [(k, v, u, w, kind) for k, u, v, w, kind in links if kind == "*edges" and u != v]
-    ends = np.array([link[1:3] for link in links], np.int64).reshape(-1, 2) - 1
-    values = np.array([1.0 if link[3] is None else link[3] for link in links])
-    named = len({*names.values()}) == len(names) == n and all(1 <= k <= n for k in names)
-    labels = as_labels([names[k] for k in range(1, n + 1)]) if named else range(1, n + 1)
-    weighted = any(link[3] is not None for link in links)
-    return Edges(
-        labels,
-        ends[:, 0],
-        ends[:, 1],
-        values if weighted else None,
-        None if "*arcs" in kinds else False,
-    )
-
-
-def parse_matrix_market(data: bytes) -> Any:
+def parse_matrix_market(data: bytes, key: str | None) -> Any:
     """A square sparse matrix is a graph, with nodes from 1. Any other is a table."""
     from scipy.io import mminfo, mmread
 
-    data = text(data).encode()
+    data = text(data, "replace").encode()
     with parsed_as("Matrix Market"):
         n, m, entries, layout, field, _ = mminfo(io.BytesIO(data))
     claimed(max(n, m), "rows or columns")
@@ -125,5 +114,5 @@ def parse_matrix_market(data: bytes) -> Any:
         raise ValueError("it holds complex numbers")
     if layout != "coordinate" or n != m:
         return matrix
-    values = None if field == "pattern" else matrix.data.astype(float)
-    return Edges(range(1, n + 1), matrix.row, matrix.col, values, None)
+    edges = from_adjacency(matrix, "it")._replace(labels=range(1, n + 1))
+    return edges._replace(values=None) if field == "pattern" else edges

@@ -10,18 +10,9 @@ from typing import Any
 
 from ..space import Space
 from . import decoding
-from .tables import (
-    ENDS,
-    HEADS,
-    IDS,
-    TAILS,
-    TITLE_LINES,
-    UNNAMED,
-    Table,
-    cells_of,
-    is_number,
-    numbers,
-)
+from .headers import ENDS, HEADS, IDS, TAILS, UNNAMED
+from .rows import cells_of, is_number
+from .tables import TITLE_LINES, Table, numbers
 from .writing import spreadsheet_text
 
 

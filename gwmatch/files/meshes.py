@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 from ..adapters.mesh import weld
 from .decoding import claimed, parsed_as
 
+# A backslash carries on a vertex or a face. In a comment or a name it ends a Windows path.
+CONTINUED = re.compile(r"(?m)^[^\S\n]*[vf]\b(?:[^#\n]*\\\n)+")
+
 
 def parse_obj(text: str) -> tuple[NDArray, NDArray]:
     """Read here because trimesh splits and drops OBJ vertices. Polygons become fans."""
-    text = text.replace("\\\n", " ")
+    if "\\\n" in text:
+        text = CONTINUED.sub(lambda lines: lines[0].replace("\\\n", " "), text)
     with suppress(ValueError):  # NumPy reads the usual file, of triangles numbered from the top
         points, corners = (
             re.findall(rf"\n[^\S\n]*{key}([^\S\n].*|#|\n|$)", "\n" + text) for key in "vf"

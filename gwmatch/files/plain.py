@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..adapters.graph import Edges
-from . import tables
+from . import columns, tables
 
 TOP = 2000  # lines, which is more than any of the general parser's guesses looks at
 RESPELLED = re.compile(r"[\s,;|](?:[-+]?0\d|\+|-0\b(?!\.))")  # ids that a number would not keep
@@ -21,13 +21,14 @@ class Plain(NamedTuple):
     values: NDArray  # of all its rows
     text: str
 
-    def points(self) -> NDArray | None:
-        some, ids = tables.to_array(self.top)
-        values = self.values[len(self.top.rows) - len(some) :]
-        return values if ids is None and np.array_equal(some, values[: len(some)]) else None
+    def points(self, ids: str | bool | None) -> columns.Points | None:
+        some = columns.to_points(self.top, ids)
+        values = self.values[len(self.top.rows) - len(some.values) :]
+        whole = np.array_equal(some.values, values[: len(some.values)])  # no column was set aside
+        return some._replace(values=values) if whole else None
 
     def edges(self, directed: bool) -> Edges | None:
-        some, ends = tables.to_edges(self.top, directed), self.values[:, :2]
+        some, ends = columns.to_edges(self.top, directed), self.values[:, :2]
         weights, count = None if some.values is None else self.values[:, -1], len(some.tails)
         named = np.array(some.labels)[np.c_[some.tails, some.heads]]
         if not (named.dtype.kind == "i" and np.array_equal(named, ends[:count])):

@@ -47,13 +47,12 @@ def parse(data: bytes) -> tuple[NDArray, NDArray, dict[str, NDArray]]:
             body = np.array(data[end.end() :].split(), float).data.cast("B")
         except (ValueError, TypeError):
             raise ValueError("it is not a valid PLY file: its body is not all numbers") from None
+    while elements and elements[-1].name not in ("vertex", "face", "tristrips"):
+        elements.pop()
     for name, size, properties in elements:
         if form == "ascii":
             properties = [Property(x.name, "d", x.length and "d") for x in properties]
-        if name in ("vertex", "face", "tristrips") or not {"face", "tristrips"} & set(tables):
-            tables[name], offset = _table(
-                body, offset, Element(name, size, properties), ORDERS[form]
-            )
+        tables[name], offset = _table(body, offset, Element(name, size, properties), ORDERS[form])
     columns = {k: v for k, v in tables.get("vertex", {}).items() if isinstance(v, np.ndarray)}
     if not {"x", "y"} <= set(columns):
         raise ValueError("it has no vertices with x and y")

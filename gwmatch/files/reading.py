@@ -10,30 +10,33 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from .._interrupts import whole_imports
 from ..adapters.graph import Edges
 from ..space import Space
-from . import decoding, graphs, meshes, plain, ply, spaces, tables
+from . import columns, decoding, graphs, meshes, pajek, plain, ply, spaces, specimens, tables
 
 KINDS = ("points", "surface", "edges", "distances")
 TABLES = {
     **dict.fromkeys([".edges", ".edgelist"], "edges"),
+    ".swc": "edges",
     ".xyz": "points",
     **dict.fromkeys([".csv", ".tsv", ".txt", ".npy", ".npz", ".h5ad"]),
 }
 MESHES: dict[str, Callable[[bytes], tuple]] = {
-    ".obj": lambda data: meshes.parse_obj(decoding.text(data)),
-    ".off": lambda data: meshes.parse_off(decoding.text(data)),
+    ".obj": lambda data: meshes.parse_obj(decoding.text(data, "replace")),
+    ".off": lambda data: meshes.parse_off(decoding.text(data, "replace")),
     ".ply": ply.parse,
     ".stl": meshes.parse_stl,
     ".glb": meshes.parse_glb,
 }
-GRAPHS: dict[str, Callable[[bytes], Any]] = {
+GRAPHS: dict[str, Callable[[bytes, str | None], Any]] = {
     ".graphml": graphs.parse_graphml,
     ".gml": graphs.parse_gml,
     ".gexf": graphs.parse_gexf,
-    ".net": graphs.parse_pajek,
-    ".paj": graphs.parse_pajek,
+    ".net": pajek.parse,
+    ".paj": pajek.parse,
     ".mtx": graphs.parse_matrix_market,
 }
 
@@ -46,11 +49,13 @@ class Content(NamedTuple):
     attributes: Any = None
 
 
+@whole_imports()
 def read(
     path: str | PathLike,
     kind: str | None = None,
     *,
     key: str | None = None,
+    ids: str | bool | None = None,
     directed: bool = False,
     weighted: bool = True,
     length: str | None = None,
@@ -60,18 +65,26 @@ def read(
 
     `kind` ("points", "edges" or "distances") settles what a table holds; "points" also drops a
     mesh's faces, and "surface" takes points as samples of a surface. `key` names an array of an
-    NPZ file, or an `obsm` of an h5ad file. `directed` applies to edge lists, whose third column
-    is called "weight".
+    NPZ file, an `obsm` of an h5ad file, or one of a file's several graphs. `ids` says which column
+    of a table of points holds their ids: its name, True for the first, or False for none.
+    `directed` applies to edge lists, whose third column is called "weight".
     """
     path, name = Path(path), str(path)
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}")
     with decoding.naming(path):
-        kind, values, faces, labels, attributes = _content(path, kind, key, directed)
+        kind, values, faces, labels, attributes = _content(path, kind, key, ids, directed)
     if kind == "space":
         space = values
     elif kind == "cells":
         space = Space.from_anndata(values, key, name=name)
+    elif kind == "neuron":
+        edges, positions = values
+        length = "weight" if weighted and strength is None else None
+        tree = Space.from_graph(
+            edges, weighted=weighted, length=length, strength=strength, name=name
+        )
+        space = replace(tree, points=torch.from_numpy(positions))
     elif kind == "edges":
         space = Space.from_graph(
             values, weighted=weighted, length=length, strength=strength, name=name
@@ -89,7 +102,9 @@ def is_tu(path: Path) -> bool:
     return owners != path.name and path.with_name(owners).exists()
 
 
-def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> Content:
+def _content(
+    path: Path, kind: str | None, key: str | None, ids: str | bool | None, directed: bool
+) -> Content:
     if path.is_dir() or is_tu(path):
         raise ValueError("it is a collection; use gwmatch distance, or gw.read_collection")
     if (ending := decoding.ending(path)) not in (known := [*MESHES, *GRAPHS, *TABLES]) and not kind:
@@ -100,12 +115,12 @@ def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> C
     if ending in MESHES:
         if kind not in (None, "points", "surface"):
             raise ValueError(f"a mesh file holds no {kind}")
-        x, faces, *columns = MESHES[ending](data)
+        x, faces, *attributes = MESHES[ending](data)
         if len(faces) and kind != "points":
-            return Content("surface", x, faces, None, *columns)
-        return Content(kind or "points", x, None, None, *columns)
+            return Content("surface", x, faces, None, *attributes)
+        return Content(kind or "points", x, None, None, *attributes)
     if ending in GRAPHS:
-        found = GRAPHS[ending](data)
+        found = GRAPHS[ending](data, key)
         if isinstance(found, Edges) and ending == ".mtx" and kind in ("points", "distances"):
             raise ValueError("a square sparse matrix is a graph; save others as dense arrays")
         if isinstance(found, np.ndarray) or hasattr(found, "tocoo"):
@@ -119,18 +134,46 @@ def _content(path: Path, kind: str | None, key: str | None, directed: bool) -> C
         return _archive(decoding.arrays(data, key), kind, key, directed)
     if ending == ".npy":
         return _array(decoding.array(io.BytesIO(data), len(data)), kind, directed)
-    text = tables.without_dicts(decoding.text(data))
+    if ending == ".swc":
+        edges, x, described = specimens.parse_neuron(decoding.text(data, "replace"))
+        if kind in (None, "edges"):
+            return Content("neuron", (edges, x), None, None, described)
+        return Content(kind, x, None, edges.labels, described)
+    text = decoding.text(data)
+    if ending == ".xyz" and (molecule := specimens.parse_molecule(text)):
+        return Content(kind or "points", molecule.values, None, None, molecule.attributes)
+    return _table(tables.without_dicts(text), ending, kind, ids, directed)
+
+
+def _table(
+    text: str, ending: str, kind: str | None, ids: str | bool | None, directed: bool
+) -> Content:
     quick = plain.parse(text)
-    table = tables.parse(text) if quick is None else quick.top
-    if (kind or TABLES.get(ending) or tables.guess_kind(table)) == "edges":
-        edges = quick and (quick.edges(directed) or tables.to_edges(tables.parse(text), directed))
-        return Content("edges", edges or tables.to_edges(table, directed))
-    values, labels = None if quick is None else quick.points(), None
-    if values is None:
-        values, labels = tables.to_array(table if quick is None else tables.parse(text))
-    if ending == ".xyz":  # further columns are colours or normals
-        return Content("surface" if kind == "surface" else "points", values[:, :3], None, labels)
-    return Content(settled(values, kind), values, None, labels)
+    top = tables.parse(text) if quick is None else quick.top
+
+    def whole() -> tables.Table:
+        return top if quick is None else tables.parse(text)
+
+    if (kind or TABLES.get(ending) or ("points" if ids else columns.guess_kind(top))) == "edges":
+        edges = (quick and quick.edges(directed)) or columns.to_edges(whole(), directed)
+        return Content("edges", edges)
+    if kind == "distances" and ids is None and len(top.rows) == len(top.rows[0]):
+        ids = False
+    values, labels, attributes = (quick and quick.points(ids)) or columns.to_points(whole(), ids)
+    if ending != ".xyz":
+        return Content(settled(values, kind), values, None, labels, attributes)
+    if values.shape[1] == 4 and top.header is None and ids is None and _begins_with_atoms(values):
+        raise ValueError(
+            "its first column could be atomic numbers or x; begin it with the number of atoms and "
+            "a title line, or say that it is x with --no-ids (ids=False in gw.read)"
+        )
+    kind = "surface" if kind == "surface" else "points"
+    return Content(kind, values[:, :3], None, labels, attributes)  # then come colours or normals
+
+
+def _begins_with_atoms(values: Any) -> bool:
+    fractions = (values % 1).any(0)
+    return bool(values[:, 0].min() >= 1 and not fractions[0] and fractions[1:3].all())
 
 
 def settled(values: Any, kind: str | None) -> str:
@@ -155,7 +198,7 @@ def _array(values: Any, kind: str | None, directed: bool) -> Content:
         )
     rows = [[str(x).removesuffix(".0") for x in row] for row in values.tolist()]
     return Content(
-        "edges", tables.to_edges(tables.Table(rows, [*range(1, len(rows) + 1)], None), directed)
+        "edges", columns.to_edges(tables.Table(rows, [*range(1, len(rows) + 1)], None), directed)
     )
 
 

@@ -1,8 +1,7 @@
-"""Text tables as people save them: points, edge lists and distance matrices."""
+"""Text tables as people save them: a header, and rows of one width."""
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -11,17 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapters.graph import Edges
+from .headers import ENDS, IDS, UNNAMED, names_columns
+from .rows import cells_of, is_number
 
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
 WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # only spellings that survive a trip through int
-ENDS = re.compile(r"(source|target|from|to|src|dst|head|tail|node|gene|protein|id)[ _]?(node)?"
-                  r"[ _]?(id)?[ _]?[12ab]?|[uvij]", re.I)  # fmt: skip
-TAILS, HEADS = re.compile("source|from|src", re.I), re.compile("target|to|dst", re.I)
-IDS = re.compile(r"|id|index|name|label|unnamed: 0|.*[ _]id", re.I)
 MISSING = re.compile(r"|na|n/a|#n/a|null|none|\?|-", re.I)
-UNNAMED = "", "unnamed: 0"  # the column in which pandas saves its index
-COMMENTS = "#", "%", "//"
 TITLE_LINES = 10
 
 
@@ -33,67 +26,14 @@ class Table(NamedTuple):
     def fail(self, row: int, problem: str) -> ValueError:
         return ValueError(f"line {self.lines[row]} {problem}")
 
+    def column(self, k: int) -> list[str]:
+        return [row[k] for row in self.rows]
 
-def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell) is not None
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    if separator == " ":
-        lines = [line.strip().replace("\t", " ") for line in lines]
-    rows = []
-    for line in lines:
-        quoted = '"' in line
-        row = (
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if quoted
-            else line.split(None if separator == " " else separator)
-        )
-        row = row if separator == " " else [cell.strip() for cell in row]
-        while row and not row[-1]:
-            row.pop()
-        rows.append(row)
-    return rows
-
-
-def _separator(sample: list[str]) -> str:
-    """The first that nearly every line has. Commas come late, as they may be decimal."""
-    for separator in "\t;|":
-        if sum(separator in line.strip() for line in sample) > len(sample) / 2:
-            return separator
-    by_comma, by_space = ([cell for row in _split(sample, s) for cell in row] for s in ", ")
-    numbers = [sum(map(is_number, cells)) / (len(cells) or 1) for cells in (by_comma, by_space)]
-    commas = sum("," in line for line in sample) > len(sample) / 2
-    return "," if commas and numbers[0] >= numbers[1] else " "
-
-
-def cells_of(text: str) -> tuple[list[list[str]], list[int]]:
-    """The rows that are neither blank nor comments, and their lines."""
-    every = [pair for pair in enumerate(text.split("\n"), 1) if pair[1].strip().strip(' \t,;|"')]
-    numbered = [pair for pair in every if not pair[1].lstrip().startswith(COMMENTS)]
-    if not numbered:
-        raise ValueError("it is empty")
-    for number, line in numbered:
-        if line.count('"') % 2:
-            raise ValueError(f"line {number} has a quote that is not closed")
-    try:
-        separator = _separator([line for _, line in numbered[:25] + numbered[-25:]])
-        rows = _split([line for _, line in numbered], separator)
-        tags = {row[1] for row in rows if len(row) > 1 and row[1].startswith(COMMENTS)}
-        if tags:  # such names are data, so lines of the same shape that begin with one are too
-            whole = _split([line for _, line in every], separator)
-            kept = [
-                (pair, row)
-                for pair, row in zip(every, whole)
-                if not row[0].startswith(COMMENTS)
-                or (len(row) == len(rows[-1]) and re.match(r"\W+?[^\s#%/]", row[0]))
-            ]
-            numbered, rows = (list(column) for column in zip(*kept))
-    except (csv.Error, IndexError) as error:
-        raise ValueError(f"it is not a table ({error})") from None
-    if not any(rows):
-        raise ValueError("it is empty")
-    return [row for row in rows if row], [pair[0] for pair, row in zip(numbered, rows) if row]
+    def take(self, columns: Sequence[int]) -> Table:
+        if list(columns) == list(range(len(self.rows[0]))):
+            return self
+        rows = [[row[k] for k in columns] for row in self.rows]
+        return Table(rows, self.lines, self.header and [self.header[k] for k in columns])
 
 
 def without_dicts(text: str) -> str:
@@ -148,10 +88,9 @@ def parse(text: str) -> Table:
         ):
             first = k + 1
     header = rows[first - 1] if first and len(rows[first - 1]) in (width - 1, width) else None
+    # A row of units may lie between the names and the data.
+    header = next((x for x in rows[:first][::-1] if len(x) == width and names_columns(x)), header)
     header = header and [""] * (width - len(header)) + header  # R names no id column
-    if header is None and numbers[first] > 1:  # SNAP names its columns in a comment
-        above = text.split("\n", numbers[first])[numbers[first] - 2].lstrip("#% ").split()
-        header = above if len(above) == width > 1 and all(map(ENDS.fullmatch, above[:2])) else None
     table = Table(rows[first:], numbers[first:], header)
     if len(widths) > 1:
         for k, row in enumerate(table.rows):
@@ -164,20 +103,18 @@ def parse(text: str) -> Table:
             if k
         )
         if any(ids) or (
-            all(map(ENDS.fullmatch, header[1:3])) and not _measured(table.rows, slice(1, 3))
+            all(map(ENDS.fullmatch, header[1:3])) and not measured(table.rows, slice(1, 3))
         ):
-            return _without_first(table)
+            return table.take(range(1, width))
     return table
 
 
-def _without_first(table: Table) -> Table:
-    return Table([row[1:] for row in table.rows], table.lines, table.header and table.header[1:])
-
-
-def _measured(rows: list[list[str]], columns: slice) -> bool:
+def measured(rows: list[list[str]], columns: slice) -> bool:
     """Whether those columns hold numbers with fractions, which name no nodes."""
     cells = [cell for row in rows[:1000] for cell in row[columns]]
-    return all(map(is_number, cells)) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
+    if not all(map(is_number, cells)):
+        return False
+    return any(float(cell.replace(",", ".")) % 1 > 0 for cell in cells)
 
 
 def numbers(table: Table, columns: slice) -> NDArray:
@@ -205,90 +142,3 @@ def _refuse_thousands(table: Table, cells: list[list[str]]) -> None:
 
 def as_labels(cells: list[str]) -> Sequence[Hashable]:
     return [int(cell) for cell in cells] if all(map(WHOLE.fullmatch, cells)) else cells
-
-
-def _to_front(table: Table, *wanted: re.Pattern) -> Table:
-    """Move the columns with these headers to the front, if there is one for each."""
-    names = table.header or []
-    front = [next((k for k, name in enumerate(names) if w.fullmatch(name)), -1) for w in wanted]
-    if -1 in front or front == [*range(len(front))]:
-        return table
-    order = front + [k for k in range(len(names)) if k not in front]
-    header, *rows = ([row[k] for k in order] for row in (names, *table.rows))
-    return Table(rows, table.lines, header)
-
-
-def to_array(table: Table) -> tuple[NDArray, Sequence[Hashable] | None]:
-    """The numbers, and the ids if the first column holds them."""
-    table = _to_front(table, IDS)
-    rows, header = table.rows, table.header
-    width = len(rows[0])
-    numbered = rows[0] == _count(width) or (
-        rows[0][1:] == _count(width - 1) and IDS.fullmatch(rows[0][0])
-    )
-    if header is None and width > 1 and numbered:
-        if all(WHOLE.fullmatch(cell) for row in rows[:50] for cell in row):
-            raise table.fail(0, "could be a header or a point; give the columns names")
-        table = Table(rows[1:], table.lines[1:], rows[0])  # pandas numbers its columns
-        rows, header = table.rows, table.header
-    first = [row[0] for row in rows]
-    counts = len(rows) > 3 and first in (_count(len(rows)), _count(len(rows) + 1)[1:])
-    named = header is not None and IDS.fullmatch(header[0]) is not None
-    if width > 1 and (named or sum(map(is_number, first)) < len(first) / 2):
-        if first[-1].lower() in ("total", "sum", "mean", "average"):
-            raise table.fail(-1, f"is a {first[-1]!r} row, not a point; remove it")
-        if repeated := [label for label, count in Counter(first).items() if count > 1]:
-            raise ValueError(
-                f"the id {repeated[0]!r} is on several lines; remove that column if it holds no ids"
-            )
-        return numbers(table, slice(1, None)), as_labels(first)
-    if width > 1 and counts and header is None:
-        raise ValueError("its first column could be ids or a coordinate; add a header (id, x, y)")
-    return numbers(table, slice(None)), None
-
-
-def _count(n: int) -> list[str]:
-    return [str(k) for k in range(n)]
-
-
-def to_edges(table: Table, directed: bool) -> Edges:
-    """Nodes are numbered in order of appearance; a third column holds weights."""
-    if table.header and table.header[0].lower() in UNNAMED and len(table.header) > 2:
-        table = _without_first(table)
-    table = _to_front(table, TAILS, HEADS)
-    width, names = len(table.rows[0]), [cell.lower() for cell in table.header or []]
-    # Under a header, columns of ids or of words hold no weights.
-    spare = [
-        k
-        for k in range(2, width)
-        if not names
-        or (not IDS.fullmatch(names[k]) and any(is_number(row[k]) for row in table.rows))
-    ]
-    spare = [names.index("weight")] if "weight" in names else spare
-    if width < 2 or len(spare) > 1:
-        raise ValueError(f"an edge list has 2 or 3 columns, or one named weight, not {width}")
-    index: dict[str, int] = {}
-    ends = np.array([index.setdefault(cell, len(index)) for row in table.rows for cell in row[:2]])
-    if "" in index:
-        raise table.fail(int((ends == index[""]).argmax()) // 2, "lacks a node")
-    values = numbers(table, slice(spare[0], spare[0] + 1))[:, 0] if spare else None
-    return Edges(as_labels(list(index)), ends[::2], ends[1::2], values, directed)
-
-
-def guess_kind(table: Table) -> str:
-    """ "edges" or "points"; a table that could be either is refused."""
-    table = _to_front(_to_front(table, IDS), TAILS, HEADS)
-    rows, header = table.rows[:1000], table.header
-    if len(rows[0]) < 2:
-        return "points"
-    if _measured(rows, slice(2)):
-        return "points"
-    if header and ENDS.fullmatch(header[0]) and ENDS.fullmatch(header[1]):
-        series = len(header) > 2 and header[2].rstrip("3") == header[0].rstrip("1")
-        return "points" if series and is_number(rows[0][0]) else "edges"
-    if sum(is_number(row[1]) for row in rows) < len(rows) / 2:
-        return "edges"
-    whole = all(cell.isdigit() for row in rows for cell in row[:2])
-    if whole and len(rows[0]) <= 3 and not (header and header[0].lower() in ("x", "id", "")):
-        raise ValueError("it could be edges or points; say which with --as (kind= in gw.read)")
-    return "points"

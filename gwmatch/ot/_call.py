@@ -45,7 +45,8 @@ class Call:
         given = [x for item in inputs for x in (item.given if isinstance(item, Cost) else [item])]
         self.tensors = [x for x in given if isinstance(x, Tensor)]
         self.rng = as_generator(seed)
-        self.device = as_device(device or (self.tensors[0].device if self.tensors else "cpu"))
+        own = self.tensors[0].device if self.tensors else "cpu"
+        self.device = as_device(own if device is None else device)
         self.wide = wide(self.device)
         floats = [x.dtype for x in self.tensors if x.is_floating_point()]
         if self.tensors and not floats:

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from .. import _kernels
+from .._interrupts import aside
 from .._iterate import Run, iterate
 from ..matrices import Dense, Factored, Matrix, Sparse, merge
 from ..problem.anneal import anneal
@@ -127,7 +128,8 @@ def assign(cost: Sparse) -> Tensor:
         from scipy.optimize import linear_sum_assignment
 
         table = cost.like(cost.values - FORFEIT).dense().cpu().numpy()
-        rows, cols = (torch.from_numpy(k).to(cost.rows) for k in linear_sum_assignment(table))
+        found = aside(lambda: linear_sum_assignment(table), table.size > DENSE_ENTRIES)
+        rows, cols = (torch.from_numpy(k).to(cost.rows) for k in found)
         return cost.rows.new_full(cost.shape[:1], -1).index_put_((rows,), cols)
     if n <= m:
         return _kernels.sparse_assignment(cost, FORFEIT)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from .._interrupts import whole_imports
 from ..space import Space
 from . import export
 
@@ -59,6 +60,7 @@ class Clustering:
         sums = (member.T @ csr_array((weights, ends), (len(self.space),) * 2) @ member).tocoo()
         return np.stack([sums.row, sums.col]).astype(np.int64), sums.data, directed
 
+    @whole_imports()
     def to_networkx(self, quotient: bool = False) -> Any:
         """The input with each node's `cluster`; or one node for each group, with its `size`."""
         if quotient:
@@ -80,6 +82,7 @@ class Clustering:
     def _strength(self) -> NDArray:
         return torch.as_tensor(self.memberships).amax(1).float().cpu().numpy()
 
+    @whole_imports()
     def plot(self, path: str | PathLike | None = None) -> Any:
         """A matplotlib figure with a colour for each group; saved if given a path."""
         from .plot import draw_groups

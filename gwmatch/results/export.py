@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._interrupts import whole_imports
 from ..space import Space
 
 
@@ -80,6 +81,7 @@ def as_networkx(
     return graph
 
 
+@whole_imports()
 def _pyg() -> Any:
     try:
         from torch_geometric import data

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -11,6 +11,8 @@ from typing import Any, TextIO
 import torch
 from torch import Tensor
 
+from .._interrupts import whole_imports
+from ..adapters.frames import by_label
 from ..adapters.points import as_coordinates
 from ..refine.clouds.rigid import Transform
 from ..space import Space
@@ -68,17 +70,20 @@ class Matching(Solution):
     def pull(self, values: Any, *, labels: bool = False) -> Any:
         """Average values on the target into one row per source point; NaN where it has no mass.
 
-        Text, or any values with `labels`, are not averaged: each point takes the likeliest.
+        Text, categories, or any values with `labels`, are not averaged: each point takes the
+        likeliest. A pandas Series or DataFrame goes by its index.
         """
-        return transfer.carry(self.coupling, values, labels)
+        return transfer.carry(self.coupling, by_label(values, self.target.labels, "values"), labels)
 
     def push(self, values: Any, *, labels: bool = False) -> Any:
         """The same from the source to the target."""
+        values = by_label(values, self.source.labels, "values")
         return transfer.carry(self.coupling.T, values, labels)
 
     def transfer_labels(self, labels: Any, *, to: str = "source") -> transfer.Labels:
         """The other side's labels, with the probability of each at every point of this one."""
-        return transfer.weigh(self._towards(to)[0].T, labels)
+        plan, origin, _ = self._towards(to)
+        return transfer.weigh(plan.T, by_label(labels, origin.labels, "labels"))
 
     def project(self, to: str = "target") -> Any:
         """The other side's points in this side's coordinates: each at the mean of its partners."""
@@ -95,22 +100,32 @@ class Matching(Solution):
         near = transfer.among(new, old, origin.metric.name, plan)
         if values is None:
             return like(transfer.carry(near, _coordinates(space, to), False), points)
-        return transfer.carry(near, values, False)
+        return transfer.carry(near, by_label(values, space.labels, "values"), False)
 
     def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
         """The rigid motion that best takes the source's coordinates to their partners'."""
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
         return transfer.fitted(self._closest or self.coupling, x, y, scale, reflect)
 
-    def annotate(self, data: Any, labels: str | None = None, *, key: str = "gw") -> None:
-        """Write the result into the source's AnnData, and the target's `obs[labels]` with it."""
+    def annotate(
+        self, data: Any, labels: str | Sequence[str] | None = None, *, key: str = "gw"
+    ) -> None:
+        """Write the result into the source's AnnData, with the target's `obs` columns `labels`."""
         if list(getattr(data, "obs_names", ())) != list(self.source.labels):
             raise ValueError("data must be the source's AnnData: its obs_names differ")
         columns: dict[str, Any] = {"partner": list(map(self.mapping.get, self.source.labels))}
         columns["confidence"] = torch.as_tensor(self.confidence).cpu().numpy()
-        if labels is not None:
-            found = self.transfer_labels(self.target.values(labels, "target"))
-            columns[labels], columns[f"{labels}_probability"] = found[0], found[1].max(1)
+        for name in [labels] if isinstance(labels, str) else () if labels is None else labels:
+            known = self.target.values(name, "target")
+            winners, probabilities, _ = self.transfer_labels(known)
+            surest = torch.as_tensor(probabilities).amax(1).cpu().numpy()
+            if hasattr(known, "cat"):
+                from pandas import Series
+
+                winners = Series(winners, data.obs_names, object).where(surest > 0)
+                winners = winners.astype(known.dtype)
+            columns[name] = winners
+            columns[f"{name}_probability"] = surest
         if self.target.points is not None:
             data.obsm[f"X_{key}"] = self.project()
         for name, column in columns.items():
@@ -130,6 +145,7 @@ class Matching(Solution):
             return self.coupling, self.source, self.target
         return self.coupling.T, self.target, self.source
 
+    @whole_imports()
     def to_networkx(self) -> Any:
         """Nodes `("source", label)` and `("target", label)`, with the inputs' and match edges."""
         return export.to_networkx(self.source, self.target, self._pairs())
@@ -145,6 +161,7 @@ class Matching(Solution):
         mass = plan.to(plan.dtype, rows.device).at(rows, indices[rows])
         return export.Pairs(rows, indices[rows], mass, torch.as_tensor(self.confidence)[rows])
 
+    @whole_imports()
     def plot(self, path: str | PathLike | None = None, kind: str = "match") -> Any:
         """A matplotlib figure, saved if given a path.
 

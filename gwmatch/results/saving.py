@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._interrupts import whole_imports
 from ..files import decoding, ply, spaces
 from ..files.writing import (
     RESULTS,
@@ -34,6 +35,7 @@ Output = str | PathLike | TextIO
 UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
 
 
+@whole_imports()
 def _write(path: Output, inputs: Sequence[Space], **writers: Callable[[Any], Any]) -> None:
     if not isinstance(path, str | PathLike):
         writers["csv"](path)
@@ -182,6 +184,7 @@ def save_space(space: Space, path: Output) -> None:
     )
 
 
+@whole_imports()
 def load(path: str | PathLike) -> Any:
     """Open the Matching, Solution, Clustering or Space in an NPZ file. Tensors come to the CPU."""
     with decoding.naming(path := Path(path)):

@@ -8,6 +8,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
+from .._interrupts import whole_imports
 from .._iterate import Status
 from .coupling import Coupling
 
@@ -57,6 +58,7 @@ class Solution:
     def n_iter(self) -> int:
         return len(self._last_solver.history) - 1
 
+    @whole_imports()
     def plot(self, path: str | PathLike | None = None, kind: str = "convergence") -> Any:
         """A matplotlib figure of the "convergence" or the "plan", saved if given a path."""
         from . import plot

@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .._limits import require_memory
+from ..adapters.arrays import on_host
 from ..adapters.features import as_codes
-from ..matrices import Factored, Matrix, Sparse, row_blocks
+from ..adapters.frames import categorical_columns, is_missing
+from ..matrices import BLOCK, Factored, Matrix, Sparse, row_blocks
 from ..refine.clouds.rigid import Transform, fit
 from ..transport.candidates import nearest
 from .coupling import Coupling, like
@@ -28,11 +31,28 @@ class Labels(NamedTuple):
 def carry(plan: Coupling, values: Any, labels: bool) -> Any:
     """A point without mass gets NaN; of labels, -1 if they are integers and None if not numbers."""
     if labels or not (isinstance(values, Tensor) or _numeric(values)):
+        if hasattr(values, "columns"):  # a DataFrame's columns may be of different kinds
+            columns = [carry(plan, column, labels) for _, column in values.items()]
+            return np.stack([column.astype(object) for column in columns], 1)
         votes, classes = _votes(plan, values)
         return _winners(votes, classes, values)
-    total = plan.times(values)
+    if hasattr(values, "tocsc"):
+        return _carry_sparse(plan, values)
+    total = plan.times(values.to_dense() if isinstance(values, Tensor) else values)
     mass = plan.times(total.new_ones(plan.shape[1]))
     return like(total / mass.reshape(-1, *[1] * (total.ndim - 1)), values)
+
+
+def _carry_sparse(plan: Coupling, values: Any) -> NDArray:
+    """Averages fill the zeros in, so the result is dense; the input never is."""
+    (n, m), width = plan.shape, values.shape[-1]
+    if values.ndim == 1:
+        return carry(plan, values.toarray(), False)
+    require_memory(8 * n * width, f"a dense {n:,} x {width:,} result", "pass fewer columns")
+    table, out = values.tocsc(), np.empty((n, width))
+    for columns in row_blocks(width, m, 16 * BLOCK):
+        out[:, columns] = carry(plan, table[:, columns].toarray(), False)
+    return out
 
 
 def weigh(plan: Coupling, values: Any) -> Labels:
@@ -73,25 +93,43 @@ def fitted(plan: Coupling, x: Tensor, y: Tensor, scale: bool, reflect: bool) -> 
 def _numeric(values: Any) -> bool:
     if hasattr(values, "tocoo"):
         return True
+    if any(categorical_columns(values)):
+        return False
     array = np.asarray(values)
     if array.dtype == object:
         return not any(isinstance(value, str) for value in array.flat)
     return array.dtype.kind not in "US"
 
 
+def _as_labels(values: Any) -> NDArray:
+    if isinstance(values, Tensor):
+        return on_host(values)
+    if isinstance(values, np.ndarray):
+        return values
+    array = np.asarray(values, object)  # NumPy would spell a NaN among words as "nan"
+    return array if is_missing(array.ravel()).any() else np.asarray(values)
+
+
 def _votes(plan: Coupling, values: Any) -> tuple[Matrix, NDArray]:
-    """Each point's mass on each class, and the classes: sorted, if they can be."""
-    array = values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    """Each point's mass on each class, and the classes: sorted, if they can be.
+
+    A missing label casts no vote.
+    """
+    array = _as_labels(values)
     if array.shape != plan.shape[1:]:
         raise ValueError(f"labels must have shape ({plan.shape[1]},), not {array.shape}")
+    known = ~is_missing(array)
+    if not known.any():
+        raise ValueError("labels are all missing")
+    codes = np.zeros(len(array), np.int64)
     try:
-        classes, codes = np.unique(array, return_inverse=True)
-    except TypeError:  # mixed kinds, such as text and missing values
-        codes = as_codes(array.tolist(), "labels")
-        classes = array[np.unique(codes, return_index=True)[1]]
-    ones = torch.ones_like(plan.matrix.marginals()[1])
-    columns = torch.from_numpy(codes).to(ones.device)
-    return plan.matrix @ Sparse.one_per_row(columns, ones, len(classes)), classes
+        classes, codes[known] = np.unique(array[known], return_inverse=True)
+    except TypeError:  # mixed kinds, such as text and numbers
+        codes[known] = as_codes(array[known].tolist(), "labels")
+        classes = array[known][np.unique(codes[known], return_index=True)[1]]
+    like = plan.matrix.marginals()[1]
+    columns, votes = torch.from_numpy(codes).to(like.device), torch.from_numpy(known).to(like)
+    return plan.matrix @ Sparse.one_per_row(columns, votes, len(classes)), classes
 
 
 def _winners(votes: Matrix, classes: NDArray, given: Any) -> Any:

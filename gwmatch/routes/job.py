@@ -73,7 +73,9 @@ class Job:
         self.rng = as_generator(seed)
         tensors = [space for space in (source, target) if space.tensor_dtype]
         self.tensors = bool(tensors)
-        self.device = as_device(device or (tensors or [source])[0].weights.device)
+        self.device = as_device(
+            (tensors or [source])[0].weights.device if device is None else device
+        )
         given = [space.tensor_dtype for space in (source, target) if space.tensor_dtype]
         self.result_dtype = as_dtype(dtype) or reduce(torch.promote_types, given or [torch.float32])
         self.dtype = torch.promote_types(self.result_dtype, torch.float32)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..adapters.features import Features, as_anchors, as_features, check_alpha
+from ..adapters.frames import by_label
 from ..marginals import BALANCED, EXACT, FREE, Rule, Rules
 from ..solvers.base import require_positive
 from ..space import Space
@@ -63,7 +64,9 @@ def read_terms(
     if features is not None:
         if not (isinstance(features, tuple | list) and len(features) == 2):
             raise ValueError("features must be an attribute's name, or a pair of arrays")
-        features = as_features(features, (len(x), len(y)))
+        f = by_label(features[0], x.labels, "the source's features")
+        g = by_label(features[1], y.labels, "the target's features")
+        features = as_features((f, g), (len(x), len(y)))
     pairs = as_anchors(anchors, x.labels, y.labels)
     for space, ends, name in zip((x, y), pairs, ("source", "target")):
         if len(ends) and len(idle := ends[space.weights.detach()[ends].cpu().numpy() == 0]):

@@ -1,9 +1,10 @@
 VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
+DATA ?= $(firstword $(wildcard ../shared/data) $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwmatch/data)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test bench gpu
+.PHONY: demo test score bench gpu
 
 demo: .venv/.core
 	$(BIN)/gwmatch demo
@@ -13,6 +14,9 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q --numprocesses 2
+
+score: .venv/.core
+	$(BIN)/python -m benchmarks.score --data $(DATA) $(ARGS)
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

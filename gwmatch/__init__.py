@@ -16,15 +16,15 @@ if TYPE_CHECKING:
     from .api.solving import solve
     from .files.collections import read_collection
     from .files.reading import read
+    from .gromov.solvers.entropic import Entropic
+    from .gromov.solvers.frank_wolfe import FrankWolfe
+    from .gromov.solvers.mirror import LowRank
     from .results.clustering import Clustering
     from .results.coupling import Coupling
     from .results.matching import Matching
     from .results.plot import plot_distances
     from .results.saving import load
     from .results.solution import Solution, Stage
-    from .solvers.entropic import Entropic
-    from .solvers.frank_wolfe import FrankWolfe
-    from .solvers.mirror import LowRank
     from .space import Space
 
 __version__ = "0.3.0"
@@ -75,9 +75,9 @@ _HOMES = {
     "load": "results.saving",
     "plot_distances": "results.plot",
     "Space": "space",
-    "LowRank": "solvers.mirror",
-    "Entropic": "solvers.entropic",
-    "FrankWolfe": "solvers.frank_wolfe",
+    "LowRank": "gromov.solvers.mirror",
+    "Entropic": "gromov.solvers.entropic",
+    "FrankWolfe": "gromov.solvers.frank_wolfe",
     "Coupling": "results.coupling",
     "Matching": "results.matching",
     "Solution": "results.solution",

@@ -15,7 +15,9 @@ def loader(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         with whole_imports():
-            aside(lambda: import_module("torch"), "gwmatch.matrices" not in sys.modules)  # seconds
+            aside(
+                lambda: import_module("torch"), "gwmatch.linalg.matrices" not in sys.modules
+            )  # seconds
             home = import_module(f"{package}.{homes[name]}")
         found = home if homes[name] == name else getattr(home, name)
         setattr(sys.modules[package], name, found)

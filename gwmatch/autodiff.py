@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from .matrices import Matrix
+from .linalg.matrices import Matrix
 
 CG_STEPS = 2000
 

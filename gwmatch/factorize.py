@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._limits import require_memory
-from .matrices import Dense, Factored, Matrix, gram, row_blocks, wide
+from .linalg.matrices import Dense, Factored, Matrix, gram, row_blocks, wide
 
 COST_RANK = 64  # errors of 1 to 3% on clouds and surfaces
 DENSE_POINTS = 2048

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from . import _kernels
 from .adapters.arrays import as_tensor
 from .api.inputs import PLAIN_EDGES, as_space
-from .matrices import BLOCK, row_blocks
+from .linalg.matrices import BLOCK, row_blocks
 
 
 def foscttm(x: Any, y: Any) -> float:

@@ -13,10 +13,10 @@ from .adapters.features import check_alpha
 from .api.collections import collect, listed
 from .api.inputs import PLAIN_EDGES, as_many
 from .autodiff import change, root
-from .matrices import Dense, wide
-from .problem.loss import Problem
-from .problem.measure import Measure
-from .solvers.base import require_positive
+from .gromov.measure import Measure
+from .gromov.problem import Problem
+from .gromov.solvers.base import require_positive
+from .linalg.matrices import Dense, wide
 from .space import Space
 
 

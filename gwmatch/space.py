@@ -22,7 +22,7 @@ from .adapters.arrays import as_tensor, as_weights
 from .adapters.frames import by_label
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .factorize import Metric
-from .matrices import Factored, Matrix
+from .linalg.matrices import Factored, Matrix
 
 if TYPE_CHECKING:
     from .adapters.graph import Graph

@@ -13,10 +13,10 @@ import gwmatch as gw
 from gwmatch import _kernels
 from gwmatch._kernels import parallel
 from gwmatch._kernels.guard import guarded
-from gwmatch.bulk import workers
+from gwmatch.collection import workers
 from gwmatch.datasets import cloud_pair, graph_pair, mesh_pair
-from gwmatch.matrices import Dense, Sparse
-from gwmatch.transport.exact import monotone
+from gwmatch.linalg.matrices import Dense, Sparse
+from gwmatch.ot.core.exact import monotone
 
 REAL = torch.cuda.is_available()
 

@@ -20,8 +20,8 @@ from torch_geometric.utils import from_networkx
 import gwmatch as gw
 from gwmatch import cli, datasets
 from gwmatch.api.collections import collect, listed
-from gwmatch.bulk import matrix, workers
-from gwmatch.bulk.pairs import Collection
+from gwmatch.collection import matrix, workers
+from gwmatch.collection.pairs import Collection
 
 
 def molecule(seed):

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from gwmatch import _kernels
 from gwmatch._kernels import reference
-from gwmatch.matrices import Dense
+from gwmatch.linalg.matrices import Dense
 
 
 def side(n, dim, rank):

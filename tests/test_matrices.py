@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from gwmatch import matrices
-from gwmatch.matrices import Dense, Factored, Sparse
+from gwmatch.linalg import matrices
+from gwmatch.linalg.matrices import Dense, Factored, Sparse
 
 FORMS = ["dense", "sparse", "factored", "cored"]
 

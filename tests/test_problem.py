@@ -6,10 +6,10 @@ from helpers import loss_by_definition
 from test_matrices import make
 from torch.testing import assert_close
 
-from gwmatch.matrices import Dense, Factored
-from gwmatch.problem.cells import Hierarchy
-from gwmatch.problem.loss import Problem
-from gwmatch.problem.measure import Measure
+from gwmatch.gromov.measure import Measure
+from gwmatch.gromov.multiscale import Hierarchy
+from gwmatch.gromov.problem import Problem
+from gwmatch.linalg.matrices import Dense, Factored
 
 
 def measure(form, n, symmetric, seed):

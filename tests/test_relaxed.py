@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 
 import gwmatch as gw
-from gwmatch.marginals import FREE, Rule
-from gwmatch.matrices import Dense
-from gwmatch.transport.sinkhorn import sinkhorn
+from gwmatch.linalg.matrices import Dense
+from gwmatch.ot.core.marginals import FREE, Rule
+from gwmatch.ot.core.sinkhorn import sinkhorn
 
 SOLVERS = [gw.Entropic(), gw.LowRank(12)]
 X, Y = box(30), 1.1 * box(40, 1)

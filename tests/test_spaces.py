@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from torch_geometric.data import Batch, Data, HeteroData
 
 import gwmatch as gw
-from gwmatch.matrices import Factored
+from gwmatch.linalg.matrices import Factored
 
 
 def relative_error(space, true):

@@ -7,12 +7,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from gwmatch import _kernels
-from gwmatch.marginals import EXACT, Rule
-from gwmatch.matrices import Dense, Factored, Sparse
-from gwmatch.transport import lowrank
-from gwmatch.transport.candidates import candidates, embed
-from gwmatch.transport.exact import exact, make_feasible, marginal_error
-from gwmatch.transport.sinkhorn import sinkhorn
+from gwmatch.linalg.matrices import Dense, Factored, Sparse
+from gwmatch.ot.core import lowrank
+from gwmatch.ot.core.candidates import candidates, embed
+from gwmatch.ot.core.exact import exact, make_feasible, marginal_error
+from gwmatch.ot.core.marginals import EXACT, Rule
+from gwmatch.ot.core.sinkhorn import sinkhorn
 
 
 def instance(n, m, seed, ties=False):

@@ -21,7 +21,7 @@ from torch.nn.functional import pad
 
 from .._interrupts import aside
 from .._threads import WORTHWHILE, in_parallel
-from ..matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
+from ..linalg.matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
 from . import parallel, reference
 
 if TYPE_CHECKING:

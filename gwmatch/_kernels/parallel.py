@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..matrices import Sparse, row_blocks, wide
+from ..linalg.matrices import Sparse, row_blocks, wide
 
 TILE = 128  # points that are searched together
 TILES_AT_ONCE = 4

@@ -7,7 +7,7 @@ No basis means the identity, so the logits then have a row per point, and the co
 import torch
 from torch import Tensor
 
-from ..matrices import BLOCK, Dense, Sparse, row_blocks, wide
+from ..linalg.matrices import BLOCK, Dense, Sparse, row_blocks, wide
 
 LOG_FLOOR = -30.0  # logits are cut this far below their maximum, which keeps products normal
 LOG_CUT = -40.0  # and Sinkhorn's kernels here, where exp is still fast

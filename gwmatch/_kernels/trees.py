@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from .._threads import in_parallel
-from ..matrices import row_blocks
+from ..linalg.matrices import row_blocks
 
 VISITS = 1 << 24  # coordinates that a block of queries reads: a fraction of a second
 

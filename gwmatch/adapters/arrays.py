@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..matrices import wide
+from ..linalg.matrices import wide
 
 FLOATS = np.dtype("float32"), np.dtype("float64")
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import _kernels
 from ..factorize import Metric
-from ..matrices import wide
+from ..linalg.matrices import wide
 
 
 def reduce_arcs(

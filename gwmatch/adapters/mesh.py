@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import _kernels
 from .._kernels.trees import nearest
 from ..factorize import Metric
-from ..matrices import wide
+from ..linalg.matrices import wide
 from .shell import Shell, face_areas
 
 WELD = 1e-6  # vertices this close, as a share of the mesh's size, are at the same place

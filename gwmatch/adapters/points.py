@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..factorize import Metric, close_gaps
-from ..matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
 from .arrays import as_tensor, refuse
 
 SCIPY_METRICS = (

@@ -11,8 +11,8 @@ import torch
 from .._interrupts import whole_imports
 from ..adapters.arrays import as_weights
 from ..adapters.features import as_table
-from ..bulk.means import mean_space
-from ..solvers.base import require_positive
+from ..collection.means import mean_space
+from ..gromov.solvers.base import require_positive
 from ..space import Space
 from .collections import collect, feature_tables, listed
 from .inputs import EdgeOptions, as_many

@@ -13,12 +13,12 @@ from torch import Tensor
 from .._interrupts import whole_imports
 from .._iterate import Run
 from ..adapters.points import neighbour_graph
+from ..collection.groups import of_graph, of_points
+from ..gromov.kmeans import kmeans
+from ..gromov.solvers.base import require_positive
+from ..matching.job import Job
+from ..matching.problems import structure
 from ..results.clustering import Clustering, from_memberships
-from ..routes.groups import of_graph, of_points
-from ..routes.job import Job
-from ..routes.problems import structure
-from ..solvers.base import require_positive
-from ..solvers.grouping import kmeans
 from ..space import Space
 from .inputs import EdgeOptions, as_many, measured
 

@@ -11,10 +11,10 @@ import torch
 from .._threads import UNTHREADED, in_parallel, one_thread
 from ..adapters.features import Features, check_alpha, own_features
 from ..adapters.frames import by_label
-from ..bulk.items import Item, prepare
-from ..bulk.pairs import Collection, Options
-from ..routes.job import Job, checked
-from ..solvers.base import Solver
+from ..collection.items import Item, prepare
+from ..collection.pairs import Collection, Options
+from ..gromov.solvers.base import Solver
+from ..matching.job import Job, checked
 from ..space import Space
 
 Named = list[tuple[str, Any]]

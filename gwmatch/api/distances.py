@@ -14,12 +14,12 @@ from .._interrupts import whole_imports
 from .._limits import require_memory
 from .._threads import in_parallel
 from ..autodiff import root
-from ..bulk import bounds
-from ..bulk.matrix import fill
-from ..routes.job import Job
-from ..routes.terms import read_terms
-from ..solvers.base import Solver, require_positive
-from ..solvers.frank_wolfe import FrankWolfe
+from ..collection import bounds
+from ..collection.matrix import fill
+from ..gromov.solvers.base import Solver, require_positive
+from ..gromov.solvers.frank_wolfe import FrankWolfe
+from ..matching.job import Job
+from ..matching.terms import read_terms
 from ..space import Space
 from .collections import Named, collect, listed
 from .gradients import is_tracked, result_type, tracked_features, with_gradient

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ..autodiff import change, no_gradient
-from ..matrices import Matrix, wide
-from ..problem.loss import fused
-from ..problem.measure import Measure
-from ..routes.job import Job
-from ..routes.problems import structure
+from ..gromov.measure import Measure
+from ..gromov.problem import fused
+from ..linalg.matrices import Matrix, wide
+from ..matching.job import Job
+from ..matching.problems import structure
+from ..ot.core.exact import certified
 from ..space import Space
-from ..transport.exact import certified
 
 DUAL_LIMIT = 4096**2  # pairs of points up to which the weights' gradient is solved for
 

@@ -14,18 +14,18 @@ from torch import Tensor
 
 from .._interrupts import whole_imports
 from .._limits import require_memory
-from ..marginals import BALANCED, Rule
-from ..matrices import Sparse, wide
-from ..refine.general import point_map, sparsify
+from ..gromov.refine import point_map, sparsify
+from ..gromov.solvers.base import Solver
+from ..linalg.matrices import Sparse, wide
+from ..matching import pipeline as clouds
+from ..matching.general.strategy import as_copies
+from ..matching.job import Job, Outcome
+from ..matching.problems import plan_loss
+from ..matching.scans.strategy import without_strays
+from ..matching.terms import NO_TERMS, read_terms
+from ..ot.core.marginals import BALANCED, Rule
 from ..results.coupling import Coupling
 from ..results.matching import Matching
-from ..routes import clouds
-from ..routes.copies import as_copies
-from ..routes.job import Job, Outcome
-from ..routes.problems import plan_loss
-from ..routes.scans import without_strays
-from ..routes.terms import NO_TERMS, read_terms
-from ..solvers.base import Solver
 from ..space import Space
 from .inputs import EdgeOptions, as_spaces
 
@@ -98,7 +98,7 @@ def match(
     whole = terms.rules == BALANCED and all(kept is None for kept in job.supports)
     with job.running():
         if x.graph and y.graph and refine and one_to_one and whole:
-            from ..routes import graphs
+            from ..matching.graphs import strategy as graphs
 
             def coarse() -> NDArray:
                 part = job.on(job.spaces, NO_TERMS)
@@ -113,7 +113,7 @@ def match(
                 "nodes all have weight"
             )
         elif x.surface and y.surface:
-            from ..routes import surfaces
+            from ..matching.meshes import strategy as surfaces
 
             outcome = surfaces.align(job, solver, init, refine, one_to_one)
         else:

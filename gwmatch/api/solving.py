@@ -6,16 +6,16 @@ from typing import Any
 
 from .._interrupts import whole_imports
 from ..autodiff import no_gradient
-from ..matrices import Factored, wide
+from ..gromov.solvers.base import Solver
+from ..gromov.solvers.entropic import Entropic
+from ..gromov.solvers.frank_wolfe import FrankWolfe
+from ..gromov.solvers.mirror import LowRank
+from ..linalg.matrices import Factored, wide
+from ..matching.general.strategy import as_copies
+from ..matching.job import Job, Outcome
+from ..matching.problems import as_given, plan_loss, prepare
+from ..matching.terms import read_terms
 from ..results.solution import Solution
-from ..routes.copies import as_copies
-from ..routes.job import Job, Outcome
-from ..routes.problems import as_given, plan_loss, prepare
-from ..routes.terms import read_terms
-from ..solvers.base import Solver
-from ..solvers.entropic import Entropic
-from ..solvers.frank_wolfe import FrankWolfe
-from ..solvers.mirror import LowRank
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, as_spaces
 

@@ -16,7 +16,7 @@ from ..adapters.graph import Edges, Graph
 from ..adapters.mesh import Surface, as_faces
 from ..adapters.points import METRICS, held_metric, point_metric
 from ..factorize import Cost
-from ..matrices import Dense, Factored, Matrix, Sparse
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse
 from ..space import Space, surface_metric
 from .decoding import claimed, parsed_as
 

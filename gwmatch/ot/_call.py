@@ -13,7 +13,7 @@ from torch import Tensor
 from .._iterate import Status
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_masses, as_weights
 from ..autodiff import no_gradient
-from ..matrices import Dense, Factored, Matrix, Sparse, wide
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse, wide
 from ..results.coupling import Coupling
 from ._cost import Cost
 

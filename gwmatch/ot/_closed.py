@@ -13,11 +13,11 @@ from .._kernels.guard import guarded
 from .._threads import sparingly
 from ..adapters.arrays import as_tensor
 from ..autodiff import root
-from ..matrices import row_blocks
-from ..solvers.base import require_positive
-from ..transport.exact import marginal_error, monotone, quantiles
+from ..gromov.solvers.base import require_positive
+from ..linalg.matrices import row_blocks
 from ._call import Call, Transport
 from ._cost import as_clouds
+from .core.exact import marginal_error, monotone, quantiles
 
 
 def _check_power(p: Any) -> None:

@@ -13,9 +13,9 @@ from .._limits import require_memory
 from ..adapters.arrays import as_tensor, refuse
 from ..autodiff import root
 from ..factorize import at_even_steps
-from ..matrices import Dense, Factored, Matrix, Sparse, wide
-from ..solvers.base import DENSE_LIMIT
-from ..streamed import Index, Streamed
+from ..gromov.solvers.base import DENSE_LIMIT
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse, wide
+from ..linalg.streamed import Index, Streamed
 
 METRICS = "sqeuclidean", "euclidean", "cityblock", "cosine"
 SAMPLED_ROWS = 48

@@ -16,14 +16,14 @@ from .._iterate import Status
 from .._kernels.guard import guarded
 from .._threads import WORTHWHILE, one_thread
 from ..autodiff import change, first_order, response
-from ..marginals import BALANCED, Rule
-from ..matrices import Dense, Factored, Matrix, Sparse
-from ..solvers.base import require_positive
-from ..transport.exact import make_feasible
-from ..transport.gibbs import AnyCost, gibbs
-from ..transport.sinkhorn import Scaled, annealed, scale
+from ..gromov.solvers.base import require_positive
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse
 from ._call import Call, Transport
 from ._cost import Cost, as_cost, batch_shape, sample, spreads, stored
+from .core.exact import make_feasible
+from .core.gibbs import AnyCost, gibbs
+from .core.marginals import BALANCED, Rule
+from .core.sinkhorn import Scaled, annealed, scale
 
 DEFAULT_EPSILON = 0.05  # of the cost's standard deviation
 STORED = 2048**2  # entries up to which a kernel is faster to store than to stream

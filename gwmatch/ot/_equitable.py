@@ -15,15 +15,15 @@ from .._iterate import Status, iterate
 from .._kernels.guard import guarded
 from .._kernels.reference import LOG_CUT
 from ..autodiff import change
-from ..marginals import BALANCED
-from ..matrices import Dense
+from ..gromov.solvers.base import require_positive
+from ..linalg.matrices import Dense
 from ..results.coupling import Coupling
-from ..solvers.base import require_positive
-from ..transport import mixtures
-from ..transport.exact import marginal_error
-from ..transport.sinkhorn import COOLING, annealed
 from ._call import Call, Transport
 from ._cost import Cost, as_cost, spreads, stored
+from .core import mixtures
+from .core.exact import marginal_error
+from .core.marginals import BALANCED
+from .core.sinkhorn import COOLING, annealed
 
 LP_LIMIT = 10**7  # unknowns; the solver takes about a kilobyte for each
 ZOOM = 100.0  # keeps small costs clear of the solver's absolute tolerances

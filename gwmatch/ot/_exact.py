@@ -8,9 +8,9 @@ import torch
 
 from .._kernels.guard import guarded
 from ..autodiff import change
-from ..transport.exact import certified, marginal_error
 from ._call import Call, Transport
 from ._cost import as_cost, stored
+from .core.exact import certified, marginal_error
 
 
 @guarded()

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from .._kernels.guard import guarded
 from .._threads import sparingly
 from ..adapters.arrays import as_generator, as_tensor, refuse
-from ..matrices import Factored
-from ..solvers.base import require_positive
-from ..streamed import Index, Streamed
-from ..transport.gibbs import LogFeatures
+from ..gromov.solvers.base import require_positive
+from ..linalg.matrices import Factored
+from ..linalg.streamed import Index, Streamed
 from ._call import Call, Transport
 from ._cost import Cost, as_clouds
 from ._entropic import Settings, solve
+from .core.gibbs import LogFeatures
 
 COUNT = 128
 

@@ -17,18 +17,18 @@ from .._kernels.guard import guarded
 from .._threads import WORTHWHILE, one_thread
 from ..adapters.arrays import as_weights
 from ..autodiff import change
-from ..marginals import BALANCED
-from ..matrices import Dense, Factored, Matrix, Sparse
-from ..problem.measure import Measure
-from ..solvers.base import require_positive
-from ..solvers.grouping import kmeans
-from ..solvers.mirror import BALANCE, MAX_RANK
-from ..streamed import Streamed
-from ..transport import lowrank
-from ..transport.exact import exact, make_feasible, marginal_error
-from ..transport.sinkhorn import annealed
+from ..gromov.kmeans import kmeans
+from ..gromov.measure import Measure
+from ..gromov.solvers.base import require_positive
+from ..gromov.solvers.mirror import BALANCE, MAX_RANK
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse
+from ..linalg.streamed import Streamed
 from ._call import Call, Transport
 from ._cost import Cost, as_cost, sample, spreads
+from .core import lowrank
+from .core.exact import exact, make_feasible, marginal_error
+from .core.marginals import BALANCED
+from .core.sinkhorn import annealed
 
 INITS = "generalized_kmeans", "kmeans", "random"
 SAMPLE = 192  # points on each side that the start sees, or 6 for each group if that is more

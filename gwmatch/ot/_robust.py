@@ -13,9 +13,9 @@ from .._iterate import iterate
 from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
 from ..autodiff import change
-from ..solvers.base import require_positive
-from ..transport import mixtures
+from ..gromov.solvers.base import require_positive
 from ._call import Call
+from .core import mixtures
 
 METHODS = "smoothed", "subgradient", "exact"
 DEFAULT_EPSILON = 0.003  # of the losses' standard deviation

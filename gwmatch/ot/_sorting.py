@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
-from ..matrices import Matrix
+from ..linalg.matrices import Matrix
 from ._call import Call
 from ._cost import Cost
 from ._entropic import Settings, finished, held, solve

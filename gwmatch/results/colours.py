@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from ..problem.measure import Measure
+from ..gromov.measure import Measure
 from ..space import Space
 
 SAMPLE = 30_000  # points that decide a frame

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..matrices import Dense, Factored, Matrix, Sparse
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse
 
 
 def like(result: Tensor, given: Any) -> Any:

@@ -14,7 +14,7 @@ from torch import Tensor
 from .._interrupts import whole_imports
 from ..adapters.frames import by_label
 from ..adapters.points import as_coordinates
-from ..refine.clouds.rigid import Transform
+from ..linalg.procrustes import Transform
 from ..space import Space
 from . import export, transfer
 from .clustering import Clustering

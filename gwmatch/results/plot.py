@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from .. import _kernels
 from ..adapters.arrays import as_tensor
 from ..files.writing import check_output, replacing
-from ..matrices import Matrix, Sparse
+from ..linalg.matrices import Matrix, Sparse
 from ..space import Space
 from .colours import layout, of_groups, of_match
 from .export import own_edges

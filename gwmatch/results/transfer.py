@@ -14,9 +14,9 @@ from .._limits import require_memory
 from ..adapters.arrays import on_host
 from ..adapters.features import as_codes
 from ..adapters.frames import categorical_columns, is_missing
-from ..matrices import BLOCK, Factored, Matrix, Sparse, row_blocks
-from ..refine.clouds.rigid import Transform, fit
-from ..transport.candidates import nearest
+from ..linalg.matrices import BLOCK, Factored, Matrix, Sparse, row_blocks
+from ..linalg.procrustes import Transform, fit
+from ..ot.core.candidates import nearest
 from .coupling import Coupling, like
 
 NEIGHBOURS = 8

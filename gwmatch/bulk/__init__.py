@@ -1,1 +1,0 @@
-"""Distances between many spaces: each is prepared once, and the pairs are shared out."""

@@ -1,0 +1,1 @@
+"""Many spaces or many groups: distances, bounds, barycenters and clustering."""

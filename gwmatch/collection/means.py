@@ -1,0 +1,79 @@
+"""The mean of several spaces (Peyré, Cuturi, Solomon 2016)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._iterate import Step, iterate
+from .._kernels.small import SMALL
+from .._threads import in_parallel, one_thread
+from ..adapters.features import Features
+from ..gromov.multiscale import Cells
+from ..linalg.matrices import Dense, Matrix
+from ..ot.core.exact import monotone
+from ..space import Space
+from .items import Item, prepare
+from .pairs import Collection
+
+STARTS = 3
+STEPS, TOL = 20, 5e-3
+CPU = torch.device("cpu")
+Mean = tuple[Tensor, Features]  # a cost between evenly weighted points, and their features
+
+
+def mean_space(given: Collection, shares: np.ndarray, size: int) -> Mean:
+    """It starts from the items that are heaviest, and then nearest in size."""
+    firsts = np.lexsort(np.stack([[abs(len(x) - size) for x in given.items], -shares]))[:STARTS]
+    with one_thread(), torch.no_grad():
+        starts = (_resampled(given.items[k], size) for k in firsts)
+        runs = [iterate(_steps(given, shares, start), STEPS, TOL, 0.0) for start in starts]
+    return min(runs, key=lambda run: float(run.loss)).state
+
+
+def _resampled(item: Item, size: int) -> Mean:
+    """Runs of neighbouring points that have equal mass."""
+    measure = item.measure(True, CPU)
+    even, order = torch.full((size,), 1 / size).double(), Cells(measure, 4 * size).order
+    return _average([monotone(even, measure.weights, torch.arange(size), order)], [item], [1.0])
+
+
+def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
+    """The best cost and features for these plans. A category is the one with the most mass."""
+    size = plans[0].shape[0]
+    pulls = [plan.to(torch.float64, CPU) * size for plan in plans]
+    pulls = [Dense(pull.dense()) if max(pull.shape) <= SMALL else pull for pull in pulls]
+    cost = torch.zeros(size, size, dtype=torch.float64)
+    kinds = [np.unique(column) for column in np.concatenate([x.features[1] for x in items]).T]
+    numbers, votes = 0.0, [0.0] * len(kinds)
+    for pull, item, share in zip(pulls, items, shares):
+        cost += share * (pull @ item.cost @ pull.T).dense()
+        columns = [own[:, None] == known for own, known in zip(item.features[1].T, kinds)]
+        parts = [item.features.numbers, *columns]
+        table = np.concatenate([np.zeros((len(item), 1)), *parts], 1)
+        ends = np.cumsum([1, *(part.shape[1] for part in parts)])[:-1]
+        _, own, *cast = np.split(share * (pull @ torch.from_numpy(table)).numpy(), ends, 1)
+        numbers, votes = numbers + own, [old + new for old, new in zip(votes, cast)]
+    winners = [known[np.argmax(cast, 1)] for known, cast in zip(kinds, votes)]
+    if all(item.symmetric for item in items):
+        cost = (cost + cost.mT) / 2
+    categories = np.array(winners, np.int64).reshape(len(kinds), size).T
+    return cost.clamp_(min=0).fill_diagonal_(0), Features(np.asarray(numbers), categories)
+
+
+def _steps(given: Collection, shares: np.ndarray, mean: Mean) -> Iterator[Step[Mean]]:
+    """Each solve starts afresh, so a step can lose; the descent ends before it."""
+    n, best = len(given.items), np.inf
+    while True:
+        item = prepare(Space.from_matrix(mean[0]), mean[1], False, "the barycenter")
+        every = Collection.of([*given.items, item], given.options)
+        work = int(every.effort(n, np.arange(n)).sum() * 1e8)
+        losses, plans = zip(*in_parallel(lambda k, every=every: every.solve(n, k), range(n), work))  # type: ignore[misc]
+        if not (loss := float(shares @ losses)) < best:
+            return
+        yield Step(mean, torch.tensor(best := loss))
+        mean = _average(list(plans), given.items, shares)

@@ -1,0 +1,1 @@
+"""The GW problem, its coarser levels, starts, solvers and refinement."""

@@ -1,0 +1,1 @@
+"""Matrix forms, nearest neighbours and Procrustes fits."""

@@ -1,0 +1,1 @@
+"""The pipeline behind `match` and `distance`, and a strategy for each kind of input."""

@@ -1,0 +1,1 @@
+"""Clouds that fill many dimensions."""

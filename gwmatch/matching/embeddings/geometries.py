@@ -1,0 +1,78 @@
+"""Other views of noisy data in many dimensions, where no one distance can be trusted.
+
+None depends on the pose or the units of the data, or hangs on one neighbourhood size.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ... import _kernels
+from ..._threads import in_parallel
+from ...adapters.geodesic import reduce_arcs
+from ...factorize import close_gaps
+from ...gromov.anneal import anneal, steady
+from ...gromov.measure import Measure
+from ...gromov.problem import Problem
+from ...linalg.matrices import Dense
+
+NEAR = 0.02  # the share of the mass within which all neighbours count as about equally close
+NEIGHBOURHOOD = 0.05  # the share of the points that a geodesic can reach in one step
+SOFT = 0.1  # epsilon between modalities, as a share of the spread
+VOTES = 1.0, 2.0, 0.5  # of distances, ranks and geodesics; one short cut can reverse the last
+
+
+def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
+    """The log of the mass that is closer, which weighs every neighbourhood size alike.
+
+    It is summed over distances, angles about the centre, and angles that stress the main axes.
+    """
+    u, strength, _ = np.linalg.svd(
+        np.sqrt(weights)[:, None] * (points - weights @ points), full_matrices=False
+    )
+    u, strength = u / np.sqrt(weights)[:, None], strength / (strength[0] or 1.0)
+    total, even = np.zeros((len(points),) * 2, np.float32), weights.min() == weights.max()
+    for power, angles in ((1, False), (1, True), (1.5, True)):
+        x = (u * strength**power).astype(np.float32)
+        squares = np.square(x).sum(1)
+        x = x / np.sqrt(squares + 1e-30)[:, None] if angles else x
+        order, closer = (-x @ x.T + (0 if angles else squares / 2)).argsort(1), np.empty_like(total)
+        mass = weights.astype(np.float32)[order[:1] if even else order]
+        np.put_along_axis(closer, order, np.log1p((mass.cumsum(1) - mass) / NEAR), 1)
+        total += np.minimum(closer, closer.T)
+    return total
+
+
+def geodesics(points: NDArray, weights: NDArray) -> NDArray:
+    x = torch.from_numpy(points - weights @ points)
+    n, count = len(x), min(max(round(NEIGHBOURHOOD * len(x)), 4) + 1, len(x))
+    gaps, heads = (t.numpy().ravel() for t in torch.cdist(x, x).topk(count, largest=False))
+    links = reduce_arcs(n, np.arange(n).repeat(count), heads, gaps, np.minimum, both_ways=True)
+    return close_gaps(torch.from_numpy(_kernels.path_lengths(links, np.arange(n)))).numpy()
+
+
+def viewed(problem: Problem, costs: list[NDArray]) -> Problem:
+    """The problem on other costs, each at unit size."""
+    sides = []
+    for measure, values in zip((problem.x, problem.y), costs):
+        w = measure.weights
+        cost = torch.from_numpy(values).to(w)
+        cost /= float(w @ cost.square() @ w) ** 0.5 or 1.0
+        sides.append(Measure(Dense(cost), w, True, measure.features))
+    return replace(problem, x=sides[0], y=sides[1])
+
+
+def ballot(views: list[Problem], plans: Tensor) -> Tensor:
+    """Each plan's loss, summed over the views after it has settled a little in each."""
+
+    def vote(k: int) -> Tensor:
+        steps = anneal(views[k], Dense(plans), steady(SOFT * views[k].spread), 5)
+        return VOTES[k] / views[k].spread * next(islice(steps, 8, None)).loss
+
+    return torch.stack(in_parallel(vote, range(len(views)), plans.numel() * plans.is_cpu)).sum(0)

@@ -1,0 +1,1 @@
+"""Linear transport on checked tensors, which the public calls and the GW solvers share."""

@@ -1,1 +1,0 @@
-"""What each kind of input asks of the pipeline: its costs, its starts and its refinement."""

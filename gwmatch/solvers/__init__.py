@@ -1,1 +1,0 @@
-"""The solvers. Each consumes a Problem, and knows nothing of its inputs."""

@@ -1,1 +1,0 @@
-"""Linear optimal transport. Nothing here knows of Gromov-Wasserstein."""

@@ -10,11 +10,12 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
+import torch
 from helpers import box, moved
 from test_files import CLEAN
 
 import gwmatch as gw
-from gwmatch.cli import main
+from gwmatch.cli import commands, main
 
 COMMAND = [sys.executable, "-m", "gwmatch"]
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs a terminal, or ulimit")
@@ -194,3 +195,16 @@ def test_demo(tmp_path, capsys):
 def test_help_does_not_import_torch():
     code = "import sys, gwmatch.cli; gwmatch.cli.parser(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_not_picked(here, capsys, monkeypatch):
+    def ones(*shape, device=None, real=torch.ones, **options):
+        if device == "cuda":
+            raise torch.AcceleratorError("CUDA error: no kernel image is available")
+        return real(*shape, device=device, **options)
+
+    plain = as_json(capsys, "match 0.xyz 1.xyz")
+    monkeypatch.setattr(commands, "CARD_POINTS", 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", ones)
+    assert as_json(capsys, "match 0.xyz 1.xyz")["loss"] == plain["loss"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -50,8 +51,17 @@ def _read(args: Namespace, collections: bool = False) -> tuple[list[str], list[S
     return [name for name, _ in named], [measured(x, args.metric, name) for name, x in named]
 
 
+def _card_works() -> bool:
+    """Torch also reports a card that it has no kernels for, or that is full."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.cuda.is_available() and bool(torch.ones(1, device="cuda"))
+    except RuntimeError:
+        return False
+
+
 def _options(args: Namespace, large: bool, *names: str) -> dict[str, Any]:
-    device = args.device or ("cuda" if large and torch.cuda.is_available() else None)
+    device = args.device or ("cuda" if large and _card_works() else None)
     return {name: getattr(args, name) for name in ("seed", *names)} | {"device": device}
 
 

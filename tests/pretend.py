@@ -6,15 +6,21 @@ device is counted under the function that waited.
 
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from threading import local
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from gwmatch._kernels import graphs
+
 WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique"}
 INDEXING = {"__getitem__", "__setitem__", "index_put_"}  # these take indices from the host
+
+_here = local()  # each thread's card and stream
 
 
 class OnCard(Tensor):
@@ -34,10 +40,13 @@ def _is_on_card(x):
 
 
 class Card(TorchFunctionMode):
-    def __init__(self, kind):
+    def __init__(self, kind, index=0):
         super().__init__()
-        self.device, self.waits, self.downloaded = torch.device(kind, 0), Counter(), Counter()
+        self.device = torch.device(kind, index)
+        self.waits = Counter()
+        self.downloaded = Counter()
         self.recording = None
+        _here.card = self
 
     def _caller(self):
         frame = sys._getframe()
@@ -88,6 +97,9 @@ class Card(TorchFunctionMode):
             and any(x.ndim and not _is_on_card(x) for x in tensors)
         ):
             raise RuntimeError(f"{name} got tensors on the card and on the CPU")
+        weighted = name == "bincount" and len(tensors) > 1
+        if there and weighted and torch.are_deterministic_algorithms_enabled():
+            raise RuntimeError("a weighted bincount on the card is not deterministic")
         if there and name in WAITS:
             self._wait()
         if (device := kwargs.get("device")) is not None:
@@ -107,22 +119,50 @@ class Card(TorchFunctionMode):
             )
         return result
 
-    def patch_graphs(self, monkeypatch):
-        """CUDA graphs that replay the recorded operations on the recorded memory."""
 
-        class Graph(list):
-            def replay(self):
-                for function, args, kwargs, result in self:
-                    result.copy_(function(*args, **kwargs))
+class Stream:
+    def __init__(self, device=None):
+        self.device = device
+        self.capturing = False
 
-        @contextmanager
-        def record(graph, capture_error_mode):
-            self.recording = graph
-            yield
-            self.recording = None
-            for *_, result in graph:  # recording runs nothing
-                result.fill_(torch.nan)
+    def wait_stream(self, other):
+        pass
 
-        monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-        monkeypatch.setattr(torch.cuda, "graph", record)
-        monkeypatch.setattr(torch.cuda, "device_of", lambda x: torch.no_grad())
+    def synchronize(self):
+        assert not self.capturing, "a stream cannot be waited for while it is captured"
+
+
+class Graph(list):
+    """A CUDA graph, which replays the recorded operations on the recorded memory."""
+
+    def capture_begin(self, capture_error_mode):
+        assert _here.stream.device == _here.card.device, "the stream is another card's"
+        assert not _here.stream.capturing, "another thread is capturing this stream"
+        _here.stream.capturing = True
+        _here.card.recording = self
+
+    def capture_end(self):
+        _here.stream.capturing = False
+        _here.card.recording = None
+        for *_, result in self:  # recording runs nothing
+            result.fill_(torch.nan)
+
+    def replay(self):
+        for function, args, kwargs, result in self:
+            result.copy_(function(*args, **kwargs))
+
+
+@contextmanager
+def _using(stream):
+    _here.stream = stream
+    yield
+
+
+def patch_graphs(monkeypatch):
+    monkeypatch.setattr(graphs, "_stream", cache(graphs._stream.__wrapped__))
+    monkeypatch.setattr(graphs, "_here", local())
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "Stream", Stream)
+    monkeypatch.setattr(torch.cuda, "stream", _using)
+    monkeypatch.setattr(torch.cuda, "current_stream", Stream)
+    monkeypatch.setattr(torch.cuda, "device_of", lambda x: nullcontext())

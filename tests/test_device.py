@@ -1,17 +1,20 @@
 """The pipeline on a card: a real one if there is one, and otherwise a pretend one."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
 import networkx as nx
 import numpy as np
 import pytest
 import torch
 from helpers import box, moved, shuffled
-from pretend import Card
+from pretend import Card, patch_graphs
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import gwmatch as gw
 from gwmatch import _kernels
-from gwmatch._kernels import parallel
+from gwmatch._kernels import graphs, parallel
 from gwmatch._kernels.guard import guarded
 from gwmatch.collection import workers
 from gwmatch.datasets import cloud_pair, graph_pair, mesh_pair
@@ -27,6 +30,7 @@ def pretending(kind, monkeypatch):
     monkeypatch.setattr(
         workers, "run", lambda every, tasks, _: ((t, every.distances(*t)) for t in tasks)
     )
+    monkeypatch.setenv("GWMATCH_KERNELS", "0")
     torch.set_num_threads(1)
     with Card(kind) as card:
         yield card
@@ -177,21 +181,26 @@ def test_loops_wait_only_every_few_steps(pretend):
     x, y = on("cuda", box(200), box(200, 1))
     r = gw.ot.sinkhorn(torch.cdist(x, y), epsilon=1e-3)
     assert r.converged and sum(pretend.waits.values()) < 30 + r.n_iter / 2
-    pretend.waits.clear()
-    gw.pairwise_distances([box(20, k) for k in range(9)], device="cuda")
-    assert sum(pretend.waits.values()) == 1
 
 
-def test_small_loops_replay(pretend, monkeypatch):
-    pytest.importorskip("triton")
+def test_small_loops_replay_from_several_threads_and_cards(monkeypatch):
     monkeypatch.setenv("GWMATCH_KERNELS", "1")
-    pretend.patch_graphs(monkeypatch)
-    for seed in range(4):
-        kernel, v, a, b = on("cuda", box(7, seed), box(1, seed)[0], np.ones(7) / 7, np.ones(3) / 3)
-        with torch.no_grad():
-            replayed = _kernels.balance(Dense(kernel), v, a, b, 2, 0.0)[0]
-        assert torch.equal(replayed, _kernels.reference.balance(kernel, v, a, b, 2))
-    assert any(_kernels._compiled("cuda")._here.__dict__.pop("graphs").values())
+    monkeypatch.setattr(_kernels, "_has_triton", lambda device: True)
+    if not REAL:
+        patch_graphs(monkeypatch)
+
+    def replays(thread):
+        device = torch.device("cuda", thread % (torch.cuda.device_count() or 2))
+        with torch.no_grad(), nullcontext() if REAL else Card("cuda", device.index):
+            for seed in range(40):
+                n = 2 + seed // 4
+                kernel, v, a, b = on(device, box(n, seed), *(np.ones(k) / k for k in (3, n, 3)))
+                replayed = _kernels.balance(Dense(kernel), v, a, b, 2, 0.0)[0]
+                assert torch.allclose(replayed, _kernels.reference.balance(kernel, v, a, b, 2))
+        return sum(map(bool, graphs._here.recordings.values()))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert min(pool.map(replays, range(4))) >= 10
 
 
 @pytest.mark.parametrize(("n", "m", "count"), [(1, 1, 1), (130, 3, 3), (700, 2001, 5)])

@@ -6,10 +6,13 @@ import sys
 
 import pytest
 import torch
+from pretend import Card
 from test_kernels import side
 from torch.testing import assert_close
 
+from gwmatch import _kernels
 from gwmatch._kernels import reference
+from gwmatch.factorize import COST_RANK
 
 pytest.importorskip("triton")
 from gwmatch._kernels import cuda
@@ -17,13 +20,30 @@ from gwmatch._kernels import cuda
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (255, 4, 10), (700, 17, 50), (130, 63, 64)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (255, 4, 10), (700, 17, 50), (130, 64, 64)])
 def test_group_sums(shape, monkeypatch):
     monkeypatch.setattr(cuda, "PROGRAMS", 3)
     arguments = [x.to(DEVICE) for x in side(*shape)]
     assert_close(
         cuda.group_sums(*arguments), reference.group_sums(*arguments), atol=1e-5, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("obstacle", [None, "switch", "compiler"])
+def test_the_kernel_runs_at_the_default_cost_rank_where_it_can(obstacle, monkeypatch):
+    def supports(device):
+        if obstacle == "compiler":
+            raise RuntimeError("Failed to find C compiler")
+        return True
+
+    monkeypatch.setenv("GWMATCH_KERNELS", "0" if obstacle == "switch" else "1")
+    monkeypatch.setattr(_kernels, "_has_triton", _kernels._has_triton.__wrapped__)
+    monkeypatch.setattr(cuda, "supports", supports)
+    monkeypatch.setattr(cuda, "group_sums", lambda *_: "triton")
+    monkeypatch.setattr(reference, "group_sums", lambda *_: "torch")
+    with Card("cuda"):
+        chosen = _kernels.group_sums(*(x.to("cuda") for x in side(9, COST_RANK, 50)))
+    assert chosen == ("torch" if obstacle else "triton")
 
 
 def factors(n, m, dim):

@@ -22,7 +22,7 @@ from torch.nn.functional import pad
 from .._interrupts import aside
 from .._threads import WORTHWHILE, in_parallel
 from ..linalg.matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
-from . import parallel, reference
+from . import graphs, parallel, reference
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -49,11 +49,20 @@ def fusable(x: Tensor | None) -> TypeGuard[Tensor]:
     return x is not None and x.is_cpu and x.dtype == torch.float32
 
 
+@cache
+def _has_triton(device: torch.device) -> bool:
+    try:
+        return _compiled("cuda").supports(device)
+    except Exception:  # it is not installed, or lacks a C compiler or Python's headers
+        return False
+
+
 def _tiled(x: Tensor | None, *widths: int) -> TypeGuard[Tensor]:
-    """Whether to use `cuda`, which is off by default until it has passed on a real card."""
+    """Whether to use `cuda`."""
     if x is None or not x.is_cuda or x.dtype != torch.float32 or x.requires_grad:
         return False
-    return max(widths, default=0) <= WIDEST_TILE and os.environ.get("GWMATCH_KERNELS") == "1"
+    wanted = os.environ.get("GWMATCH_KERNELS") == "1"
+    return wanted and max(widths, default=0) <= WIDEST_TILE and _has_triton(x.device)
 
 
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32) -> list[Any]:
@@ -66,7 +75,7 @@ def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32)
 def group_sums(
     basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    if _tiled(basis, *logits.shape[1:]):
+    if _tiled(basis, logits.shape[1] - 1, logits.shape[2]):
         return _compiled("cuda").group_sums(basis, weights, coldness, logits)
     if not fusable(basis):
         return reference.group_sums(basis, weights, coldness, logits)
@@ -147,7 +156,7 @@ def balance(
     """Up to `count` sweeps, and how many ran. It may stop at `tol`, or for a look at v."""
     values, few = kernel.values, min(count, reference.SWEEPS)
     if _tiled(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
-        return _compiled("cuda").replayed(reference.balance, (values, v, a, b), few), few
+        return graphs.replayed(reference.balance, (values, v, a, b), few), few
     if fusable(v) and v.ndim == 1 and values.numel() > CACHED // 4 and _large(kernel, v, a, b):
         for _ in range(few):
             v = b / sweep(kernel, v, a, True)[1]

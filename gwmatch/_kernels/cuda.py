@@ -1,12 +1,10 @@
-"""Triton twins of the passes that dominate on a card, and replay of small loops as CUDA graphs.
+"""Triton twins of the passes that dominate on a card.
 
 Products use three TF32 passes, which is as exact as float32 and runs on the tensor cores.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from threading import local
 from typing import Any
 
 import torch
@@ -18,11 +16,8 @@ from . import reference
 
 ROWS, COLS = 64, 64  # of a tile
 PROGRAMS = 1024  # that share the rows of a sum: several for each multiprocessor
-GRAPHS = 32  # kept by each thread
 OPTIONS = {"enable_fp_fusion": True}  # of the compiler, which warns if this is left unsaid
 LOG_FLOOR = tl.constexpr(reference.LOG_FLOOR)
-
-_here = local()
 
 
 @triton.jit
@@ -33,32 +28,43 @@ def _tile(x, rows, n, dim, D: tl.constexpr):
     return tl.load(x + rows[:, None].to(tl.int64) * dim + axes, inside, 0.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n"])
 def _group_sums(
-    basis, weights, coldness, logits, sums, overlap, n, dim, rank,
+    basis, weights, coldness, logits, sums, n, dim, rank,
     D: tl.constexpr, R: tl.constexpr, ROWS: tl.constexpr,
 ):  # fmt: skip
-    part, item, parts = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
-    axes, groups = tl.arange(0, D), tl.arange(0, R)
-    slopes = _tile(logits + item * (dim + 1) * rank, axes, dim + 1, rank, R)
-    first, second = tl.zeros((D, R), tl.float32), tl.zeros((R, R), tl.float32)
+    """Each program writes its part of the basis sums, the masses and the overlap, in that order."""
+    part = tl.program_id(0)
+    parts = tl.num_programs(0)
+    item = tl.program_id(1)
+    axes = tl.arange(0, D)
+    groups = tl.arange(0, R)
+    real = groups < rank
+    logits += item * (dim + 1) * rank
+    slopes = _tile(logits, axes, dim, rank, R)
+    offsets = tl.load(logits + dim * rank + groups, real, -float("inf"))
+    first = tl.zeros((D, R), tl.float32)
+    masses = tl.zeros((R,), tl.float32)
+    overlap = tl.zeros((R, R), tl.float32)
     start = part * ROWS
     while start < n:
         rows = start + tl.arange(0, ROWS)
-        x = tl.where(axes[None, :] == dim, 1.0, _tile(basis, rows, n, dim, D))
-        w, cold = tl.load(weights + rows, rows < n, 0.0), tl.load(coldness + rows, rows < n, 1.0)
-        real = groups[None, :] < rank
-        z = tl.where(real, tl.dot(x, slopes, input_precision="tf32x3"), -float("inf"))
-        z = tl.maximum((z - tl.max(z, 1)[:, None]) * cold[:, None], LOG_FLOOR)
-        share = tl.where(real, tl.exp(z), 0.0)
+        x = _tile(basis, rows, n, dim, D)
+        cold = tl.load(coldness + rows, rows < n, 1.0)[:, None]
+        z = tl.dot(x, slopes, input_precision="tf32x3") + offsets[None, :]
+        z = tl.maximum((z - tl.max(z, 1)[:, None]) * cold, LOG_FLOOR)
+        share = tl.where(real[None, :], tl.exp(z), 0.0)
         share *= (1 / tl.sum(share, 1))[:, None]
-        q = share * w[:, None]
+        q = share * tl.load(weights + rows, rows < n, 0.0)[:, None]
         first += tl.dot(tl.trans(x), q, input_precision="tf32x3")
-        second += tl.dot(tl.trans(q), share * cold[:, None], input_precision="tf32x3")
+        masses += tl.sum(q, 0)
+        overlap += tl.dot(tl.trans(q), share * cold, input_precision="tf32x3")
         start += parts * ROWS
-    slot = (item * parts + part).to(tl.int64)
-    tl.store(sums + slot * D * R + axes[:, None] * R + groups[None, :], first)
-    tl.store(overlap + slot * R * R + groups[:, None] * R + groups[None, :], second)
+    sums += (item * parts + part).to(tl.int64) * (dim + 1 + rank) * rank + groups
+    tl.store(sums[None, :] + axes[:, None] * rank, first, (axes < dim)[:, None] & real[None, :])
+    tl.store(sums + dim * rank, masses, real)
+    below = (dim + 1 + groups[:, None]) * rank
+    tl.store(sums[None, :] + below, overlap, real[:, None] & real[None, :])
 
 
 @triton.jit
@@ -68,7 +74,7 @@ def _scores(x, right, bias, start, m, dim, past, D: tl.constexpr, COLS: tl.const
     return z + tl.load(bias + cols, cols < m, past)[None, :]
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n", "m"])
 def _log_sums(
     left, right, bias, out, n, m, dim, D: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr
 ):
@@ -85,7 +91,7 @@ def _log_sums(
     tl.store(out + rows, top + tl.log(total), rows < n)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n", "m"])
 def _smallest(
     left, right, bias, values, places, n, m, dim, count,
     D: tl.constexpr, K: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
@@ -109,6 +115,13 @@ def _smallest(
     tl.store(places + where, index, kept)
 
 
+def supports(device: torch.device) -> bool:
+    """TF32 came with Ampere. This raises if Triton cannot build its link to the driver."""
+    with torch.cuda.device(device):
+        target = triton.runtime.driver.active.get_current_target()
+    return target.backend == "cuda" and target.arch >= 80
+
+
 def _padded(size: int) -> int:
     return max(triton.next_power_of_2(size), 16)
 
@@ -122,13 +135,14 @@ def _launch(kernel: Any, grid: tuple, *arguments: Any, **sizes: int) -> None:
 def group_sums(
     basis: Tensor, weights: Tensor, coldness: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    (n, dim), (batch, _, rank) = basis.shape, logits.shape
-    D, R, parts = _padded(dim + 1), _padded(rank), min(triton.cdiv(n, ROWS), PROGRAMS)
-    sums, overlap = basis.new_empty(batch, parts, D, R), basis.new_empty(batch, parts, R, R)
-    arguments = basis, weights, coldness, logits.float(), sums, overlap, n, dim, rank
-    _launch(_group_sums, (parts, batch), *arguments, D=D, R=R, ROWS=ROWS)
-    sums, overlap = sums[..., : dim + 1, :rank], overlap[..., :rank, :rank]
-    return sums.sum(1, dtype=torch.float64), overlap.sum(1, dtype=torch.float64)
+    n, dim = basis.shape
+    batch, _, rank = logits.shape
+    parts = min(triton.cdiv(n, ROWS), PROGRAMS)
+    sums = basis.new_empty(batch, parts, dim + 1 + rank, rank)
+    arguments = basis, weights, coldness, logits.float(), sums, n, dim, rank
+    _launch(_group_sums, (parts, batch), *arguments, D=_padded(dim), R=_padded(rank), ROWS=ROWS)
+    total = sums.sum(1, dtype=torch.float64)
+    return total[:, : dim + 1], total[:, dim + 1 :]
 
 
 def log_sums(left: Tensor, right: Tensor, bias: Tensor) -> Tensor:
@@ -150,24 +164,3 @@ def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
     sizes = {"D": _padded(dim), "K": max(triton.next_power_of_2(count), 2)}
     _launch(_smallest, (triton.cdiv(n, ROWS),), *arguments, **sizes, ROWS=ROWS, COLS=COLS)
     return places.gather(1, values.argsort(1)).long()
-
-
-def replayed(function: Callable[..., Tensor], tensors: tuple[Tensor, ...], count: int) -> Tensor:
-    """`function(*tensors, count)` as one launch. It must not wait for the card."""
-    graphs = _here.__dict__.setdefault("graphs", {})
-    layout = tuple((x.shape, x.dtype, x.device) for x in tensors)
-    if (key := (function, count, torch.is_inference_mode_enabled(), layout)) not in graphs:
-        graphs[key] = None  # a shape that comes only once is not worth recording
-        if len(graphs) > GRAPHS:
-            del graphs[next(iter(graphs))]
-        return function(*tensors, count)
-    with torch.cuda.device_of(tensors[0]):
-        if graphs[key] is None:
-            graph, inputs = torch.cuda.CUDAGraph(), [x.clone() for x in tensors]
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                graphs[key] = graph, inputs, function(*inputs, count)
-        graph, inputs, output = graphs[key]
-        for held, x in zip(inputs, tensors):
-            held.copy_(x)
-        graph.replay()
-    return output.clone()

@@ -130,15 +130,21 @@ def test_match_graphs_and_meshes(device):
     assert gw.metrics.geodesic_error(target, gw.match(source, target, device=device), truth) < 3
 
 
+def test_small_pairs_have_the_host_s_distances(device):
+    trees = [nx.random_labeled_tree(n, seed=n) for n in range(8, 28)]
+    here, there = (gw.pairwise_distances(trees, device=d) for d in ("cpu", device))
+    np.testing.assert_array_equal(there, here)
+
+
 def test_distances_clusters_and_barycenters(device):
     shapes = [box(n, n) * [1, 1, n / 30] for n in (12, 20, 35, 40, 200)]
     here, there = (gw.pairwise_distances(shapes, device=d) for d in ("cpu", device))
-    np.testing.assert_allclose(there, here, rtol=0.2)
+    np.testing.assert_allclose(there, here, rtol=0.05)
     features = [x[:, 0] for x in shapes[:4]]
     here, there = (
         gw.pairwise_distances(shapes[:4], features=features, device=d) for d in ("cpu", device)
     )
-    np.testing.assert_allclose(there, here, rtol=0.15)
+    np.testing.assert_array_equal(there, here)
     assert gw.lower_bound(*on(device, *shapes[:2])) <= gw.distance(*on(device, *shapes[:2]))
     blobs = np.r_[box(1500), box(1000) + 9]
     assert (

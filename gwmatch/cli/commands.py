@@ -24,7 +24,7 @@ from ..files.writing import check_output, write_matrix
 from ..space import Space
 from .progress import stages
 
-CARD_POINTS, CARD_PAIRS = 200_000, 100_000  # smaller jobs would not repay starting a card
+CARD_POINTS = 200_000  # smaller jobs would not repay starting a card
 
 
 def _read(args: Namespace, collections: bool = False) -> tuple[list[str], list[Space]]:
@@ -153,8 +153,7 @@ def distance(args: Namespace) -> None:
     names, spaces = _read(args, collections=True)
     if (n := len(spaces)) < 2:
         raise ValueError("distance needs two or more files")
-    large = n * (n - 1) / 2 >= CARD_PAIRS and args.scheduler is None
-    options = _options(args, large, "features", "alpha", "normalize", "checkpoint")
+    options = _options(args, False, "features", "alpha", "normalize", "checkpoint")
     with nullcontext() if args.scheduler is None else _client(args.scheduler) as executor:
         matrix = gw.pairwise_distances(_by_name(names, spaces), executor=executor, **options)
 

@@ -94,8 +94,8 @@ def run(
     with ExitStack() as stack:
         if executor is None:
             stack.enter_context(one_thread())
-            count = thread_count() if collection.options.device.type == "cpu" else 1
-            executor = ThreadPoolExecutor(count, "gwmatch-pairs")
+            on_host = collection.options.device.type == "cpu" or collection.compiled.all()
+            executor = ThreadPoolExecutor(thread_count() if on_host else 1, "gwmatch-pairs")
             stack.callback(executor.shutdown, wait=False)  # Ctrl-C does not wait for a long pair
         kind = _Threads if isinstance(executor, ThreadPoolExecutor) else _Processes
         workers = (_Dask if hasattr(executor, "scatter") else kind)(executor, collection, stack)

@@ -209,6 +209,16 @@ def test_small_loops_replay_from_several_threads_and_cards(monkeypatch):
         assert min(pool.map(replays, range(4))) >= 10
 
 
+def test_a_default_device_changes_nothing():
+    def results():
+        pair = box(60), box(50, 1)
+        return gw.solve(*pair).loss, gw.match(*pair).loss, gw.distance(*pair)
+
+    plain = results()
+    with torch.device("cuda" if REAL else "meta"):
+        assert results() == plain
+
+
 @pytest.mark.parametrize(("n", "m", "count"), [(1, 1, 1), (130, 3, 3), (700, 2001, 5)])
 def test_nearest(device, n, m, count):
     x, y = box(n), box(m, 1) ** 2

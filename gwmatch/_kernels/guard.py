@@ -24,8 +24,10 @@ PRECISION_LEVELS: tuple[Any, ...] = (
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """The caller's autocast, TF32 and bfloat16 settings are turned off, and restored after."""
+    """The caller's default device, autocast, TF32 and bfloat16 are set aside until the end."""
     with whole_imports(), ExitStack() as stack:
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
         for kind in ("cpu", "cuda", "mps"):
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
                 stack.enter_context(torch.autocast(kind, enabled=False))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._iterate import Step, iterate
+from .._kernels.guard import guarded
 from .._kernels.small import SMALL
 from .._threads import in_parallel, one_thread
 from ..adapters.features import Features
@@ -29,7 +30,7 @@ Mean = tuple[Tensor, Features]  # a cost between evenly weighted points, and the
 def mean_space(given: Collection, shares: np.ndarray, size: int) -> Mean:
     """It starts from the items that are heaviest, and then nearest in size."""
     firsts = np.lexsort(np.stack([[abs(len(x) - size) for x in given.items], -shares]))[:STARTS]
-    with one_thread(), torch.no_grad():
+    with one_thread(), torch.no_grad(), guarded():
         starts = (_resampled(given.items[k], size) for k in firsts)
         runs = [iterate(_steps(given, shares, start), STEPS, TOL, 0.0) for start in starts]
     return min(runs, key=lambda run: float(run.loss)).state

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from .ablation import ablation
 from .alignment import graphs, million, noise, rivals
 from .bulk import capod, pairs
 from .cells import cells, clusters
@@ -19,7 +20,7 @@ from .sweep import neighbour, small, startup, sweep
 SUITES = {
     suite.__name__: suite
     for kind in (
-        (lowrank, tuned, scaling, sampled, real),
+        (lowrank, tuned, scaling, sampled, real, ablation),
         (graphs, noise, rivals, million),
         (meshes, poses, large),
         (cells, clusters, registration, parts),

@@ -9,3 +9,4 @@ m = gw.match(data / "network-a.edges", data / "network-b.edges")
 print(m)
 print("unsure:", [node for node, sure in zip(m.source.labels, m.confidence) if sure < 0.9])
 print(m.to_networkx())
+assert gw.metrics.conserved_edges(m.source, m.target, m) > 0.9

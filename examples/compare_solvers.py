@@ -9,3 +9,4 @@ X, Y = (gw.Space.from_points(rng.gamma(2, size=(300, dim)), "sqeuclidean") for d
 for solver in (gw.LowRank(rank=10), gw.LowRank(rank=100), gw.Entropic(), gw.FrankWolfe()):
     result = gw.solve(X, Y, solver=solver)
     print(f"{result.loss:8.2f}  {result.stages[-1]}")
+    assert result.converged

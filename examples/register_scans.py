@@ -13,3 +13,4 @@ left, right = one[one[:, 0].argsort()[:2000]], other[other[:, 0].argsort()[-2000
 m = gw.match(left, turn.apply(right), mass=0.6)
 error = (Rotation.from_matrix(m.transform().rotation) * turn.inv()).magnitude()
 print(m, f"\nThe rotation is off by {np.degrees(error):.2f} degrees.")
+assert np.degrees(error) < 2

@@ -12,3 +12,4 @@ m = gw.match(rest, bent)
 print(m)
 trimesh.Trimesh(m.pull(bent.vertices), rest.faces).export("reposed.ply")
 m.plot("creatures.png")
+assert m.confidence.mean() > 0.8

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from .gromov.solvers.mirror import LowRank
     from .results.clustering import Clustering
     from .results.coupling import Coupling
+    from .results.loading import load
     from .results.matching import Matching
     from .results.plot import plot_distances
-    from .results.saving import load
     from .results.solution import Solution, Stage
     from .space import Space
 
@@ -72,7 +72,7 @@ _HOMES = {
     "Clustering": "results.clustering",
     "read": "files.reading",
     "read_collection": "files.collections",
-    "load": "results.saving",
+    "load": "results.loading",
     "plot_distances": "results.plot",
     "Space": "space",
     "LowRank": "gromov.solvers.mirror",

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import sizes
 from ._limits import require_memory
 from .linalg.matrices import Dense, Factored, Matrix, gram, row_blocks, wide
 
 COST_RANK = 64  # errors of 1 to 3% on clouds and surfaces
-DENSE_POINTS = 2048
 DENSE_WORK = 2e7  # entries or arcs visited to fill a dense cost: a few tenths of a second
 HELD_OUT = 16  # rows that estimate the error
 READ_ENTRIES = 1 << 21  # of landmarks' rows at once
@@ -33,6 +33,7 @@ class Metric:
     exact: Callable[[], Matrix] | None = None  # the whole cost, if it is to be had cheaply
     spread: Callable[[int], Tensor] | None = None  # up to that many far-apart points, cheaply
     named: bool = False  # whether its name and the points are enough to make it again
+    recipe: Callable[[], Callable[[], Metric]] | None = None  # gives a maker that can be pickled
 
 
 class Cost(NamedTuple):
@@ -44,7 +45,7 @@ def build(metric: Metric, weights: Tensor, rank: int | None) -> Cost:
     n = metric.size
     if rank is None and metric.exact is not None:
         return Cost(metric.exact(), 0.0)
-    cheap = rank is None and n <= DENSE_POINTS and n * metric.work <= DENSE_WORK
+    cheap = rank is None and n <= sizes.DENSE_COST and n * metric.work <= DENSE_WORK
     if cheap or n <= 2 * (rank or COST_RANK):
         return Cost(Dense(close_gaps(metric.rows(torch.arange(n, device=weights.device)))), 0.0)
     return sample(metric, weights, rank or COST_RANK)

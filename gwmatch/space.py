@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from . import factorize
+from . import factorize, sizes
 from ._interrupts import whole_imports
 from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
@@ -198,7 +198,7 @@ class Space:
         return "points" if self.surface is None else "mesh"
 
     def _table(self) -> NDArray:
-        if len(self) > 2 * factorize.DENSE_POINTS:
+        if len(self) > 2 * sizes.DENSE_COST:
             raise ValueError(f"{self} is too large to convert: the limit is 4,096 points")
         table = self.cost.dense().detach().cpu().double().numpy()
         return table.clip(0) ** 0.5 if self.metric.name == "sqeuclidean" else table

@@ -1,7 +1,7 @@
 """The manual's Python snippets and the examples run."""
 
+import ast
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -43,14 +43,32 @@ def test_links(page):
         assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles]
 
 
+def run(code, capsys, file="<manual>"):
+    """How many assertions really ran, and what was printed."""
+    tree, checks = ast.parse(code), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert):
+            node.test = ast.Call(ast.Name("_checked", ast.Load()), [node.test], [])
+    names = {"__file__": file, "_checked": lambda claim: checks.append(claim) or claim}
+    exec(compile(ast.fix_missing_locations(tree), file, "exec"), names)
+    return len(checks), capsys.readouterr().out
+
+
+def test_only_assertions_that_run_are_counted(capsys):
+    assert run("# assert\nif False:\n    assert 1", capsys) == (0, "")
+    assert run("assert 1\nprint(2)", capsys) == (1, "2\n")
+    with pytest.raises(AssertionError):
+        run("assert 0", capsys)
+
+
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_snippet(code, capsys, clone):
-    exec(code, {})
-    assert "assert" in code or capsys.readouterr().out
+    checks, printed = run(code, capsys)
+    assert (checks or printed) and "nan" not in printed.lower()
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script))
-    assert "converged" in capsys.readouterr().out or "assert" in script.read_text("utf-8")
+    checks, _ = run(script.read_text("utf-8"), capsys, str(script))
+    assert checks, "an example must check the result that it shows"

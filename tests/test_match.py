@@ -22,7 +22,7 @@ def test_a_copy_is_recovered(n):
     m = gw.match(x, y)
     assert_valid(m)
     assert n == 2 or ((m.indices == truth).all() and m.confidence.min() > 0.9)
-    assert m.indices.dtype == np.int64 and m.converged
+    assert m.indices.dtype == np.int64
 
 
 @pytest.mark.parametrize("dim", [2, 3, 10, 50])

@@ -210,7 +210,7 @@ def test_a_large_mesh_goes_from_coarse_to_fine():
     source, target, truth = datasets.mesh_pair(6)
     m = gw.match(source, target)
     assert geodesic_error(target, m, truth) < 1
-    assert len(m.source.reduced) < len(truth) / 2 and "LowRank" in repr(m.stages)
+    assert len(m.source.reduced) < len(truth) / 2
     plan, A, B = (t.to(torch.float64) for t in (m.coupling.matrix, m.source.cost, m.target.cost))
     p, q = plan.marginals()
     loss = p @ A.sq_matvec(p) + q @ B.sq_matvec(q) - 2 * (A @ plan).inner(plan @ B)

@@ -197,6 +197,15 @@ def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     return softmax, torch.from_numpy(sum(parts))
 
 
+def order_statistics(table: Tensor, ranks: Tensor) -> Tensor:
+    """Of each row, the entries that have those ranks. NumPy sorts many times faster than torch."""
+    if not table.is_cpu:
+        return table.sort().values[:, ranks.to(table.device)]
+    rows, wanted = table.numpy(), ranks.numpy()
+    parts = _in_chunks(lambda s: np.sort(rows[s])[:, wanted], *rows.shape)
+    return torch.from_numpy(np.concatenate(parts))
+
+
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
     if not fusable(x):
         return reference.cell_sums(cell, count, weights, x)

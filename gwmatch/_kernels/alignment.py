@@ -26,6 +26,7 @@ class Net(NamedTuple):
     arcs: NDArray  # weight out, weight in and label of each; no rows if all are alike
     signatures: NDArray
     features: NDArray  # may have no columns; a padding node's row is unused
+    listed: tuple[NDArray, NDArray, NDArray]  # compressed rows of evidence against some pairs
     size: int  # nodes before padding
     miss: float  # evidence against a pair for each edge here that it fails to conserve
 
@@ -37,6 +38,7 @@ class Odds(NamedTuple):
     signature: float  # for each factor of e by which signatures are closer than `alike`
     alike: float
     feature: float  # lost for each factor of e by which features differ
+    bonus: float  # the most that a pair can gain by being listed
     doubt: float  # what a pair must show to beat having no partner among the candidates
     scan: int  # neighbours of a hub that are looked at
 
@@ -63,11 +65,25 @@ def _gap(x: NDArray, u: int, y: NDArray, v: int) -> float:
 
 
 @fast
+def _find(heads: NDArray, low: int, high: int, x: int) -> int:
+    """Where x is among the sorted `heads[low:high]`, or -1."""
+    while low < high:
+        middle = (low + high) >> 1
+        if heads[middle] == x:
+            return middle
+        low, high = (middle + 1, high) if heads[middle] < x else (low, middle)
+    return -1
+
+
+@fast
 def _misfit(g: Net, u: int, h: Net, v: int, odds: Odds) -> float:
-    """The evidence of the features against a pair."""
-    if not g.features.shape[1] or u >= g.size or v >= h.size:
+    """The evidence of features, costs and similarities against a pair."""
+    starts, partners, evidence = g.listed
+    if not (g.features.shape[1] or len(evidence)) or u >= g.size or v >= h.size:
         return 0.0
-    return odds.feature * np.log(1 + _gap(g.features, u, h.features, v))
+    slot = _find(partners, starts[u], starts[u + 1], v) if len(evidence) else -1
+    listed = evidence[slot] if slot >= 0 else 0.0
+    return odds.feature * (np.log(1 + _gap(g.features, u, h.features, v)) + listed)
 
 
 @fast
@@ -235,13 +251,8 @@ def extend(
 @fast
 def _kept(g: Net, e: int, h: Net, v: int, x: int) -> float:
     """The agreement of arc e with the arc from v to x, if there is one."""
-    low, high = h.starts[v], h.starts[v + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if h.heads[middle] == x:
-            return _agreement(g.arcs, e, h.arcs, middle, np.int64(0))
-        low, high = (middle + 1, high) if h.heads[middle] < x else (low, middle)
-    return 0.0
+    f = _find(h.heads, h.starts[v], h.starts[v + 1], x)
+    return _agreement(g.arcs, e, h.arcs, f, np.int64(0)) if f >= 0 else 0.0
 
 
 @fast
@@ -329,7 +340,7 @@ def trade(
     for u in nodes:
         x, best, most = image[u], -1, 1e-6
         count = _witnesses(g, u, np.int64(GLANCE), h, image, odds.scan, votes[0], seen[0])
-        clear = votes[0, x] >= GLANCE and not g.features.shape[1]
+        clear = votes[0, x] >= GLANCE and not (g.features.shape[1] or len(g.listed[2]))
         for v in seen[0, :count]:
             clear, votes[0, v] = clear and (v == x or votes[0, v] < GLANCE / 2), 0
         if clear:
@@ -338,7 +349,8 @@ def trade(
         back = _witnesses(h, x, n, g, owner, odds.scan, votes[1], seen[1])
         # A trade changes about the two new pairs' votes less the two old pairs' worth; an edge
         # between the two nodes can add 2. Most candidates are ruled out before they are looked up.
-        slack, rest = 3.5 - votes[0, x] + _misfit(g, u, h, x, odds) / unit, 0.0
+        slack = 3.5 - votes[0, x] + (_misfit(g, u, h, x, odds) + 3 * odds.bonus) / unit
+        rest = 0.0
         for k in range(count + back):
             side = int(k >= count)
             other = seen[side, k - side * count]

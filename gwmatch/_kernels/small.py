@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import sizes
 from .pins import PINS, REGIONS, TERMS, _pin
 from .simplex import entries, exact, staircase
 from .vertices import _descend, _loss, _narrow
 
-SMALL = 128  # points up to which a pair is solved in one compiled call
 ORDERS = 5  # of each space's points: by eccentricity, and by distance from far-apart points
 STARTS = 2 * ORDERS - 1
 RIVAL = 1.08  # a second start descends too if its loss is within this factor of the best's
@@ -42,7 +42,7 @@ def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = n
     With a `limit` on the loss of two equally large costs of unit size, only pins descend, and only
     while they are within it.
     """
-    size = SMALL if limit == np.inf else max(int(shelf.starts[1]) + 8, STARTS)
+    size = sizes.COMPILED if limit == np.inf else max(int(shelf.starts[1]) + 8, STARTS)
     most, out = 2 * size + 1, np.empty(len(xs))
     whole, reals = np.zeros((7, most), np.int64), np.zeros((8, most))
     tables = np.empty((5, size**2), np.float32), np.empty(size**2)

@@ -53,4 +53,8 @@ def shortest_paths(
         return int(np.where(part == np.bincount(part).argmax(), reach, -1).argmax())
 
     cols = partial(rows, back) if directed else None
-    return Metric(name, n, partial(rows, forth), first, n + arcs, cols)
+
+    def recipe() -> Callable[[], Metric]:
+        return partial(shortest_paths, name, n, arcs, forth().copy, directed, torch.device("cpu"))
+
+    return Metric(name, n, partial(rows, forth), first, n + arcs, cols, recipe=recipe)

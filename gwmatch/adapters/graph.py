@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..factorize import DENSE_POINTS, Metric
+from .. import sizes
+from ..factorize import Metric
 from .geodesic import reduce_arcs, shortest_paths
 
 
@@ -110,7 +111,7 @@ class Graph:
 
     def metric(self) -> Metric:
         title, arcs = f"shortest path, {self.describe('length')}", len(self.edges.tails)
-        arcs, cpu = self.lengths.nnz if len(self) <= DENSE_POINTS else arcs, torch.device("cpu")
+        arcs, cpu = self.lengths.nnz if len(self) <= sizes.DENSE_COST else arcs, torch.device("cpu")
         return shortest_paths(title, len(self), arcs, lambda: self.lengths, self.directed, cpu)
 
     def describe(self, use: str) -> str:

@@ -12,14 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import _kernels
+from .. import _kernels, sizes
 from .._kernels.trees import nearest
 from ..factorize import Metric
 from ..linalg.matrices import wide
 from .shell import Shell, face_areas
 
 WELD = 1e-6  # vertices this close, as a share of the mesh's size, are at the same place
-MOST_NODES, COARSE_NODES = 16_000, 10_000  # a larger shell is solved on that many of its nodes
+COARSE_NODES = 10_000  # of a large shell, which is solved on these
 FEWEST_POINTS = 30  # the neighbourhood in which a point is triangulated
 SLAB = 80_000  # points triangulated in one call, which Ctrl-C cannot interrupt
 DIFFUSION_FUNCTIONS = 50
@@ -136,7 +136,7 @@ class Surface:
 
     @property
     def large(self) -> bool:
-        return len(self.fine) > MOST_NODES
+        return len(self.fine) > sizes.WHOLE_MESH
 
     @cached_property
     def coarse(self) -> tuple[Shell, NDArray, NDArray]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..factorize import Metric, close_gaps
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse, empty, row_blocks
+from ..linalg.neighbours import gaps_to, nearest
 from .arrays import as_tensor, refuse
 
 SCIPY_METRICS = (
@@ -39,7 +40,15 @@ def as_coordinates(points: Any, name: str) -> Any:
 
 
 def point_metric(points: Any, metric: str | Callable, neighbors: int | None = None) -> Metric:
-    return replace(_point_metric(points, metric, neighbors), named=not callable(metric))
+    made = _point_metric(points, metric, neighbors)
+    if callable(metric):
+        return made
+
+    def recipe() -> Callable[[], Metric]:
+        held = points.detach().cpu() if isinstance(points, Tensor) else points
+        return partial(point_metric, held, metric)
+
+    return replace(made, named=True, recipe=made.recipe or recipe)
 
 
 def _point_metric(points: Any, metric: str | Callable, neighbors: int | None) -> Metric:
@@ -131,13 +140,13 @@ def _by_function(points: Tensor, index: Tensor, metric: str | Callable) -> Tenso
 
 def neighbour_graph(points: Tensor, neighbors: int) -> Any:
     """The distances from each point to its nearest others, and back, as a sparse matrix."""
-    from .._kernels.trees import nearest
     from .geodesic import reduce_arcs
 
-    x, n, count = points.detach().cpu().numpy(), len(points), neighbors + 1  # it finds itself too
-    gaps, heads = nearest(x, x, count)
-    tails = np.repeat(np.arange(n), count)
-    return reduce_arcs(n, tails, heads.ravel(), gaps.ravel(), np.minimum, both_ways=True)
+    x = points.detach()
+    near = nearest(x, x, neighbors + 1, slack=0)  # it finds itself too
+    heads, gaps = (t.cpu().numpy().ravel() for t in (near, gaps_to(x, x, near).sqrt_()))
+    tails = np.repeat(np.arange(len(x)), near.shape[1])
+    return reduce_arcs(len(x), tails, heads, gaps.astype(float), np.minimum, both_ways=True)
 
 
 def _along_neighbours(points: Tensor, neighbors: int | None) -> Metric:
@@ -173,7 +182,10 @@ def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
     (n, m), device = cost.shape, cost.values.device
     if n != m or not n:
         raise ValueError(f"{name} must be square and not empty, but has shape {(n, m)}")
-    probe = torch.rand(n, generator=torch.Generator().manual_seed(0)).to(cost.values) - 0.5
+    probe = (
+        torch.rand(n, generator=torch.Generator().manual_seed(0), device="cpu").to(cost.values)
+        - 0.5
+    )
     forth, back = cost.matvec(probe).detach(), cost.T.matvec(probe).detach()
     symmetric = bool((forth - back).abs().max() <= 1e-6 * forth.abs().max())
     return held_metric(cost, symmetric), device
@@ -183,9 +195,7 @@ def held_metric(cost: Matrix, symmetric: bool) -> Metric:
     n = cost.shape[0]
 
     def reader(side: Matrix) -> Callable[[Tensor], Tensor]:
-        return lambda index: (
-            Sparse.one_per_row(index, torch.ones_like(index, dtype=cost.dtype), n) @ side
-        ).dense()
+        return lambda index: side.take_rows(index).dense()
 
     def first() -> int:
         return int(cost.marginals()[0].argmax())

@@ -51,7 +51,7 @@ def cluster(
     """
     (space,) = as_many([("x", x)], EdgeOptions(weighted=weighted, length=length, strength=strength))
     space = measured(space, metric, "x")
-    job = Job(space, space, seed, device, dtype)
+    job = Job.of(space, space, seed, device, dtype)
     _check(k, len(job.weights[0]))
     with job.running():
         if (links := _links(space)) is not None:
@@ -94,7 +94,8 @@ def _tidy(memberships: Tensor, weights: Tensor) -> Tensor:
         point = torch.where(spare, memberships[:, group], -1).argmax()
         memberships[point], labels[point] = 0, group
         memberships[point, group] = 1
-    return memberships[:, labels.bincount(weights, k).argsort(descending=True, stable=True)]
+    masses = weights.new_zeros(k).index_add_(0, labels, weights)
+    return memberships[:, masses.argsort(descending=True, stable=True)]
 
 
 def _result(job: Job, side: int, memberships: Tensor, run: Run, unit: float = 1.0) -> Clustering:
@@ -107,7 +108,7 @@ def _result(job: Job, side: int, memberships: Tensor, run: Run, unit: float = 1.
 def jointly(matching: Matching, k: int, seed: int) -> tuple[Clustering, Clustering]:
     """Groups of the source under both sides' structure, and the target's share in each."""
     x, y = matching.source, matching.target
-    job = Job(x, y, seed, None, None)
+    job = Job.of(x, y, seed, None, None)
     with job.running():
         plan = job.restrict(matching.coupling.matrix.to(job.weights[0].dtype, job.device))
         p, q = plan.marginals()

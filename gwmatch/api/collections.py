@@ -74,12 +74,12 @@ def collect(
     dtype: Any = None,
 ) -> Collection:
     check_alpha(alpha)
-    job, names = Job(spaces[0], spaces[-1], seed, device, dtype), [name for name, _ in named]
+    job, names = Job.of(spaces[0], spaces[-1], seed, device, dtype), [name for name, _ in named]
     own = None if features is None else _features(features, names, spaces)
     own = None if alpha == 1 else own
     options = Options(
         1.0 if own is None else float(alpha),
-        None if solver is None else checked(solver),
+        checked(solver),
         int(seed),
         job.device,
         job.dtype if dtype else torch.float32,

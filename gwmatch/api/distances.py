@@ -41,6 +41,7 @@ def distance(
     target: Any,
     *,
     features: Any = None,
+    cost: Any = None,
     alpha: float = 0.5,
     normalize: bool = False,
     solver: Solver | None = None,
@@ -54,27 +55,32 @@ def distance(
     """The root of the loss of the best plan found: an upper bound on the GW distance.
 
     Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
-    `normalize` first scales each to a root mean square of 1. `features` and `alpha` make the loss
-    fused. The result is a float; or a tensor, if points or costs are tensors or if weights or
-    features require grad.
+    `normalize` first scales each to a root mean square of 1. `features`, a `cost` between the two
+    sides and `alpha` make the loss fused. The result is a float; or a tensor, if points or costs
+    are tensors or if weights, features or `cost` require grad.
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     named, spaces = _pair(source, target, edges)
     pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
-    if not is_tracked(spaces, tracked := tracked_features(spaces, features)):
+    x, y = spaces
+    terms = read_terms(x, y, None if alpha == 1 else features, alpha, cost=cost)
+    if terms.offset:
+        raise ValueError("cost has a negative value, which would leave the loss without a root")
+    if terms.cost is not None and alpha < 1:
+        pair = pair.with_cost(terms.cost, alpha)
+    job = Job.of(x, y, seed, device, dtype, terms=terms)
+    tracked = tracked_features(spaces, features)
+    result = result_type(job, [*tracked, cost], dtype)
+    if not is_tracked(spaces, tracked, cost):
         value = float(pair.distances(np.array([0]), np.array([1]))[0])
-        if not (tracked or any(_holds_tensors(space) for space in spaces)):
-            return value
-        job = Job(spaces[0], spaces[1], seed, device, dtype)
-        return torch.tensor(value, dtype=result_type(job, tracked, dtype), device=job.device)
-    job = Job(spaces[0], spaces[1], seed, device, dtype)
-    if pair.options.alpha < 1:
-        job = job.on(spaces, read_terms(*job.spaces, features, alpha, None, None, None, None))
+        if tracked or torch.is_tensor(cost) or any(map(_holds_tensors, spaces)):
+            return torch.tensor(value, dtype=result, device=job.device)
+        return value
     with job.running():
         value, plan = pair.in_order(0, 1, job.device, (len(spaces[0]), len(spaces[1])))
         plan, vertex = job.restrict(plan), solver is None or isinstance(solver, FrankWolfe)
-    loss = with_gradient(job, plan, value, tracked, vertex, normalize)
-    return root(loss).to(result_type(job, tracked, dtype))
+    loss = with_gradient(job, plan, value, tracked * (alpha < 1), vertex, normalize)
+    return root(loss).to(result)
 
 
 @whole_imports()

@@ -14,7 +14,7 @@ from ..gromov.measure import Measure
 from ..gromov.problem import fused
 from ..linalg.matrices import Matrix, wide
 from ..matching.job import Job
-from ..matching.problems import structure
+from ..matching.problems import between, feature_points, structure
 from ..ot.core.exact import certified
 from ..space import Space
 
@@ -25,20 +25,24 @@ def tracked_features(spaces: Sequence[Space], features: Any) -> list[Tensor]:
     """Both sides' features as tensors, if either requires grad."""
     if isinstance(features, str):
         features = [space.values(features, "an input") for space in spaces]
-    if features is None or not any(getattr(side, "requires_grad", False) for side in features):
+    if features is None or not any(map(_varies, features)):
         return []
     return [torch.as_tensor(side).to_dense().reshape(len(side), -1) for side in features]
 
 
-def is_tracked(spaces: Sequence[Space], features: list[Tensor]) -> bool:
+def _varies(x: Any) -> bool:
+    return getattr(x, "requires_grad", False)
+
+
+def is_tracked(spaces: Sequence[Space], features: list[Tensor], cost: Any) -> bool:
     varying = (space.differentiable or space.weights.requires_grad for space in spaces)
-    return torch.is_grad_enabled() and (bool(features) or any(varying))
+    return torch.is_grad_enabled() and (bool(features) or _varies(cost) or any(varying))
 
 
-def result_type(job: Job, features: list[Tensor], asked: Any) -> torch.dtype:
+def result_type(job: Job, terms: list[Any], asked: Any) -> torch.dtype:
     if asked or job.tensors:
         return job.result_dtype
-    return next((side.dtype for side in features if side.requires_grad), wide(job.device))
+    return next((term.dtype for term in terms if _varies(term)), wide(job.device))
 
 
 def with_gradient(
@@ -63,10 +67,9 @@ def with_gradient(
         a, b = (job.on_support(side, space.weights) for side, space in enumerate(job.spaces))
         if normalize:
             problem = replace(problem, x=_unit(problem.x, a), y=_unit(problem.y, b))
-        if terms.features is not None:
-            held = torch.from_numpy(terms.features.exact_points()).split(list(map(len, job.spaces)))
-            f, g = (job.on_support(side, rows) for side, rows in enumerate(features or held))
-            problem = fused(problem, f, g, terms.alpha, terms.mass)
+        points = [job.on_support(side, rows) for side, rows in enumerate(features)]
+        points = points or feature_points(job)
+        problem = fused(problem, points, between(job, terms.cost), terms.alpha, terms.mass)
         total = loss + change(problem.loss(plan)).to(dtype)
         if not (a.requires_grad or b.requires_grad):
             return total

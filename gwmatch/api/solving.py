@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import sizes
 from .._interrupts import whole_imports
 from ..autodiff import no_gradient
+from ..gromov.multiscale import Hierarchy
+from ..gromov.search import Start
 from ..gromov.solvers.base import Solver
 from ..gromov.solvers.entropic import Entropic
 from ..gromov.solvers.frank_wolfe import FrankWolfe
 from ..gromov.solvers.mirror import LowRank
-from ..linalg.matrices import Factored, wide
-from ..matching.general.strategy import as_copies
-from ..matching.job import Job, Outcome
+from ..linalg.matrices import Factored, Matrix, wide
+from ..matching.general.pins import as_copies
+from ..matching.job import Job, Options, Outcome, checked
+from ..matching.log import Log
 from ..matching.problems import as_given, plan_loss, prepare
 from ..matching.terms import read_terms
 from ..results.solution import Solution
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, as_spaces
-
-OUTRIGHT = 400**2  # pairs of points up to which a full-rank solver is as quick as a low-rank one
 
 
 @whole_imports()
@@ -28,6 +30,7 @@ def solve(
     target: Any,
     *,
     features: Any = None,
+    cost: Any = None,
     alpha: float = 0.5,
     mass: float | None = None,
     relax: str | None = None,
@@ -41,25 +44,31 @@ def solve(
     """Run one solver: by default FrankWolfe up to 400 x 400 points, and LowRank beyond.
 
     `init` is a plan, or one or more of "principal_axes", "lower_bound", "kmeans" and "random";
-    by default all four are tried. `features` and `alpha` make the problem fused, and `mass`,
-    `relax` or `unbalanced` relax its marginals, as in `match` but in the spaces' own units.
-    If an input requires grad, `loss` is a tensor.
+    by default all four are tried. `features`, `cost` and `alpha` make the problem fused, and
+    `mass`, `relax` or `unbalanced` relax its marginals, as in `match` but in the spaces' own
+    units. If an input requires grad, `loss` is a tensor.
     """
+    log = Log()
     x, y = as_spaces(source, target, PLAIN_EDGES)
-    terms = read_terms(x, y, features, alpha, None, mass, relax, unbalanced)
-    job = Job(x, y, seed, device, dtype, terms)
+    terms = read_terms(
+        x, y, features, alpha, cost=cost, mass=mass, relax=relax, unbalanced=unbalanced
+    )
+    options = Options(checked(solver), init)
+    job = Job.of(x, y, seed, device, dtype, terms=terms, options=options, log=log)
+    solver = solver or _default(job)
     with job.running():
-        outcome = as_copies(job, False) if solver is None and init is None else None
-        solver = _default(job) if solver is None else solver
-        if outcome is None:
-            outcome, loss = _descended(job, solver, init)
-        else:
+        if outcome := as_copies(job, soft=False):
             loss = plan_loss(job, outcome.plan)
-        coupling, reported, error, stages = job.report(outcome, lambda: loss)
-    if not is_tracked((x, y), tracked := tracked_features((x, y), features)):
+        else:
+            outcome, loss = _descended(job, solver)
+        coupling, reported, error = job.report(outcome, lambda: loss)
+    stages = log.closed()
+    if not is_tracked((x, y), tracked := tracked_features((x, y), features), cost):
         return Solution(coupling, reported, error, stages)
     varying = with_gradient(job, outcome.plan, loss, tracked, isinstance(solver, FrankWolfe))
-    varying = (outcome.mass or terms.mass) ** 2 * varying.to(result_type(job, tracked, dtype))
+    carried = outcome.mass or terms.mass
+    varying = carried**2 * varying + carried * (1 - alpha) * terms.offset
+    varying = varying.to(result_type(job, [*tracked, cost], dtype))
     if terms.unbalanced or isinstance(solver, Entropic):
         remedy = "its plan minimises more than that; use FrankWolfe or LowRank"
         varying = no_gradient(varying, [varying], "an entropic or unbalanced loss", remedy)
@@ -67,15 +76,21 @@ def solve(
 
 
 def _default(job: Job) -> Solver:
-    if len(job.weights[0]) * len(job.weights[1]) > OUTRIGHT:
+    if len(job.weights[0]) * len(job.weights[1]) > sizes.FULL_RANK**2:
         return LowRank()
     return FrankWolfe() if all(rule.exact for rule in job.terms.rules) else Entropic()
 
 
-def _descended(job: Job, solver: Solver, init: Any) -> tuple[Outcome, float]:
+def _descended(job: Job, solver: Solver) -> tuple[Outcome, float]:
     problem = as_given(job, prepare(job))
     rescaled = problem.rescaled(job.dtype)
-    run = job.solve(rescaled, solver, init)
+    search, cells = solver.plan_search(rescaled)
+    start: Start | Matrix | None = job.given_plan
+    if start is None:
+        start = job.search(search, Hierarchy.of(rescaled, max(cells, search.rounds[-1].cells)))
+    else:
+        job.log.record("init", "given plan")
+    run = job.descend(rescaled, solver, start)
     if isinstance(run.state, Factored) and problem.balanced and problem.linear is None:
         loss = problem.unscale(rescaled, float(run.loss))  # already summed in wide precision
     else:

@@ -94,6 +94,9 @@ def parser() -> Parser:
     match.add_argument(
         "--anchors", metavar="FILE", help="known pairs: a source and a target a line"
     )
+    match.add_argument(
+        "--similarity", metavar="FILE", help="likely pairs: a source, a target and a score a line"
+    )
     parts = match.add_mutually_exclusive_group()
     parts.add_argument("--relax", choices=("source", "target"), help="the side that is the whole")
     parts.add_argument("--mass", type=float, help="the share of the source to match")
@@ -147,7 +150,7 @@ def check_outputs(args: argparse.Namespace) -> None:
     """Before any work, so that none is lost to them."""
     if args.command == "demo":
         return
-    extra = [getattr(args, name, None) for name in ("anchors", "checkpoint")]
+    extra = [getattr(args, name, None) for name in ("anchors", "similarity", "checkpoint")]
     inputs = [*args.files, *extra, *(getattr(args, "feature_files", None) or ())]
     plain = args.command == "distance"
     for paths, endings in (

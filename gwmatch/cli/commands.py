@@ -109,7 +109,14 @@ def match(args: Namespace) -> None:
         options = _options(
             args, _is_large([source, target]), "alpha", "relax", "mass", "unbalanced", "one_to_one"
         )
-        m = gw.match(source, target, features=features, anchors=anchors, **options)
+        m = gw.match(
+            source,
+            target,
+            features=features,
+            anchors=anchors,
+            similarity=args.similarity,
+            **options,
+        )
         summary = {
             "source": {"file": names[0], "kind": source.kind, "points": len(source)},
             "target": {"file": names[1], "kind": target.kind, "points": len(target)},
@@ -117,7 +124,7 @@ def match(args: Namespace) -> None:
             "mean_confidence": float(m.confidence.mean()),
             **{
                 name: getattr(m, name)
-                for name in ("conserved_edges", "loss", "converged", "ambiguous")
+                for name in ("strategy", "conserved_edges", "loss", "converged", "ambiguous")
             },
             "seconds": sum(stage.seconds for stage in m.stages),
         }

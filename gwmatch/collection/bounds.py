@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..adapters.features import joined
 from ..gromov.starts import gaps
-from ..ot.core.candidates import squared_gaps
+from ..linalg.neighbours import squared_gaps
 from ..ot.core.exact import certified
 from .items import Item
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from torch import Tensor
 
+from .. import sizes
 from .._kernels.colours import canonical
-from .._kernels.small import ORDERS, SMALL, Shelf
+from .._kernels.small import ORDERS, Shelf
 from ..adapters.features import Features
-from ..factorize import COST_RANK, sample
+from ..adapters.points import held_metric
+from ..factorize import COST_RANK, Metric, sample
 from ..gromov.measure import Measure
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse, wide
+from ..matching.general.task import adjacency
 from ..space import Space
 
-UNCOMPRESSED = 400  # points up to which a dense cost is solved on as it is
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 GRAIN = 2.0**26  # values closer than one part in this many tie in the canonical order
 
@@ -36,40 +40,58 @@ class Item:
     positions: NDArray  # in the space
     eccentricity: NDArray
     key: tuple[int, float, bytes]  # says which of a pair goes first; copies have the same
+    links: csr_array | None  # the edges, of a graph or a sparse matrix too large to be `small`
+    recipe: Callable[[], Metric] | None  # for true costs, if `cost` is only sampled
+    scale: float  # from those to `cost`
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @property
     def small(self) -> bool:
-        return len(self) <= SMALL and self.symmetric
+        return len(self) <= sizes.COMPILED and self.symmetric
 
     def measure(self, coarse: bool, device: torch.device) -> Measure:
         weights = torch.from_numpy(self.weights).to(device, wide(device))
         cost = (self.coarse if coarse else self.cost).to(weights.dtype, device)
         return Measure(cost, weights, self.symmetric)
 
+    def space(self, coarse: bool) -> Space:
+        metric = held_metric(self.coarse if coarse else self.cost, self.symmetric)
+        if self.recipe is not None and not coarse:
+            whole = self.recipe()
+            positions = torch.from_numpy(self.positions)
+
+            def rows(index: Tensor) -> Tensor:
+                return whole.rows(positions[index])[:, positions] * self.scale
+
+            metric = replace(metric, rows=rows)
+        return Space(metric, torch.from_numpy(self.weights), range(len(self)))
+
 
 def prepare(space: Space, features: Features | None, normalize: bool, name: str) -> Item:
     cpu, w = torch.device("cpu"), space.weights.detach().cpu().double().numpy()
     positions, cost = np.flatnonzero(w), _detached(space.cost).to(torch.float64, cpu)
     coarse = cost
-    if len(space) > UNCOMPRESSED and not isinstance(cost, Factored):
+    if len(space) > sizes.FULL_RANK and not isinstance(cost, Factored):
         coarse = sample(space.metric, space.weights, COST_RANK).matrix.to(torch.float64, cpu)
     if len(positions) < len(space):
         kept, w = torch.from_numpy(positions), w[positions]
         keep = Sparse.one_per_row(kept, torch.ones(len(w)).double(), len(space))
         cost, coarse = keep @ cost @ keep.T, keep @ coarse @ keep.T
     features = features or Features(np.zeros((len(space), 0)), np.zeros((len(space), 0), np.int64))
-    table = cost.dense().numpy() if len(w) <= UNCOMPRESSED else None
+    table = cost.dense().numpy() if len(w) <= sizes.FULL_RANK else None
     if table is None:
         squares = cost.sq_matvec(torch.from_numpy(w)).numpy().clip(0)
     else:
         squares = np.einsum("ik,ik,k->i", table, table, w)
     if not np.isfinite(size := float(np.sqrt(w @ squares))):
         raise ValueError(f"{name} has costs too large to square; change its units")
-    if normalize and size:
-        cost, coarse, squares, size = cost * (1 / size), coarse * (1 / size), squares / size**2, 1.0
+    scale = 1 / size if normalize and size else 1.0
+    if scale != 1:
+        cost, coarse = (side * scale for side in (cost, coarse))
+        squares = squares * scale**2
+        size = 1.0
     features, digest = Features(*(part[positions] for part in features)), blake2b(digest_size=16)
     if table is not None:
         table = cost.dense().numpy()
@@ -80,7 +102,14 @@ def prepare(space: Space, features: Features | None, normalize: bool, name: str)
     for part in (*_arrays(cost), w, *features):
         digest.update(np.ascontiguousarray(part).data)
     key = len(w), float(np.float32(size)), digest.digest()
-    return Item(cost, coarse, w, space.metric.cols is None, features, positions, squares**0.5, key)
+    links = adjacency(space, torch.from_numpy(positions)) if len(w) > sizes.COMPILED else None
+    recipe = space.metric.recipe if space.cost_error and not space.cost_rank else None
+    return Item(
+        *(cost, coarse, w, space.metric.cols is None, features, positions, squares**0.5, key),
+        links=links,
+        recipe=recipe and recipe(),
+        scale=scale,
+    )
 
 
 def _detached(cost: Matrix) -> Matrix:
@@ -115,14 +144,15 @@ def _canonical(cost: NDArray, weights: NDArray, squares: NDArray, features: Feat
 
 def shelve(items: Sequence[Item]) -> Shelf:
     """The small ones; the others take no room."""
-    sizes, small = np.array([0, *(len(x) * x.small for x in items)]), [x for x in items if x.small]
+    lengths = np.array([0, *(len(x) * x.small for x in items)])
+    small = [x for x in items if x.small]
     tables = [x.cost.dense().numpy() for x in small]
     numbers, categories = (
         np.concatenate([items[0].features[k][:0], *(x.features[k] for x in small)]) for k in (0, 1)
     )
     return Shelf(
-        sizes.cumsum(),
-        np.square(sizes).cumsum(),
+        lengths.cumsum(),
+        np.square(lengths).cumsum(),
         np.concatenate([np.zeros(0), *(table.ravel() for table in tables)]),
         np.concatenate([np.zeros(0), *(x.weights for x in small)]),
         np.concatenate([np.zeros((ORDERS, 0), np.int64), *map(_orders, tables)], 1),

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import sizes
 from .._iterate import Step, iterate
 from .._kernels.guard import guarded
-from .._kernels.small import SMALL
 from .._threads import in_parallel, one_thread
 from ..adapters.features import Features
 from ..gromov.multiscale import Cells
@@ -47,7 +47,7 @@ def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
     """The best cost and features for these plans. A category is the one with the most mass."""
     size = plans[0].shape[0]
     pulls = [plan.to(torch.float64, CPU) * size for plan in plans]
-    pulls = [Dense(pull.dense()) if max(pull.shape) <= SMALL else pull for pull in pulls]
+    pulls = [Dense(pull.dense()) if max(pull.shape) <= sizes.COMPILED else pull for pull in pulls]
     cost = torch.zeros(size, size, dtype=torch.float64)
     kinds = [np.unique(column) for column in np.concatenate([x.features[1] for x in items]).T]
     numbers, votes = 0.0, [0.0] * len(kinds)

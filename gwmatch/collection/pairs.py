@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +14,12 @@ from .._kernels import small
 from .._kernels.guard import guarded
 from .._threads import one_thread
 from ..adapters.features import joined
-from ..gromov.multiscale import Hierarchy
-from ..gromov.problem import Problem, fused
-from ..gromov.refine import harden, refine
-from ..gromov.search import Round, Search
 from ..gromov.solvers.base import Solver
-from ..gromov.solvers.frank_wolfe import FrankWolfe
-from ..gromov.solvers.mirror import LowRank
-from ..gromov.starts import STARTS
-from ..linalg.matrices import Matrix, Sparse, wide
-from .batches import Stack
+from ..linalg.matrices import Dense, Matrix, Sparse, wide
+from ..matching import job as jobs
+from ..matching.terms import Terms
 from .items import Item, shelve
-
-SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
-RANK = 24  # exact steps follow, so the groups need only give the arrangement
-CLOSE = 0.005  # of the spread: near copies, whose last misplaced points are most of the loss
-BATCHED = 100  # so many times more small pairs make a task for a device
+from .strategy import least_loss
 
 
 class Options(NamedTuple):
@@ -50,6 +39,7 @@ class Collection:
     shelf: small.Shelf
     compiled: NDArray  # which items are on the shelf
     ranks: NDArray  # by key, so that a pair is always solved the same way round
+    cost: Matrix | None = None  # between the items, if there are only two
 
     @staticmethod
     def of(items: Sequence[Item], options: Options) -> Collection:
@@ -58,11 +48,22 @@ class Collection:
         ranked = np.array([ranks[item.key] for item in items])
         return Collection(items, options, shelve(items), compiled, ranked)
 
+    def with_cost(self, cost: Matrix, alpha: float) -> Collection:
+        """Two items with a cost between their spaces, which can tell even copies apart."""
+        rows, cols = (torch.from_numpy(item.positions) for item in self.items)
+        held = cost.to(torch.float64, torch.device("cpu")).dense().detach()[rows][:, cols]
+        return replace(
+            self,
+            options=self.options._replace(alpha=alpha),
+            compiled=np.zeros(2, bool),
+            ranks=np.arange(2),
+            cost=Dense(held),
+        )
+
     def effort(self, i: int, js: NDArray) -> NDArray:
         """Roughly how many seconds each pair takes."""
         sizes = np.diff(self.shelf.starts[js + np.arange(2)[:, None]], axis=0)[0]
         quick = 1e-5 + 6e-8 * len(self.items[i]) * sizes
-        quick = quick if self.options.device.type == "cpu" else quick / BATCHED
         return np.where(self.compiled[i] & self.compiled[js], quick, 0.1)
 
     def distances(self, rows: NDArray, cols: NDArray) -> NDArray:
@@ -70,20 +71,11 @@ class Collection:
         xs, ys = np.where(turned, cols, rows), np.where(turned, rows, cols)
         differ, quick = self.ranks[xs] != self.ranks[ys], self.compiled[xs] & self.compiled[ys]
         if (chosen := differ & quick).any():
-            losses[chosen] = self._small_losses(xs[chosen], ys[chosen])
+            solved = small.solve(self.shelf, xs[chosen], ys[chosen], self.options.alpha)
+            losses[chosen] = solved.losses
         for k in np.flatnonzero(differ & ~quick):
             losses[k] = self.solve(xs[k], ys[k])[0]
         return np.sqrt(losses)
-
-    def _small_losses(self, xs: NDArray, ys: NDArray) -> NDArray:
-        if self.options.device.type == "cpu":
-            return small.solve(self.shelf, xs, ys, self.options.alpha).losses
-        with torch.no_grad(), guarded():
-            return self._stack.losses(xs, ys)
-
-    @cached_property
-    def _stack(self) -> Stack:
-        return Stack(self.items, self.options.alpha, self.options.device)
 
     def solve(self, i: int, j: int) -> tuple[float, Matrix]:
         """The loss, and the plan between the two items' own positions."""
@@ -100,8 +92,16 @@ class Collection:
             return float(solved.losses[0]), Sparse.of(rows, cols, mass, (len(x), len(y)))
         # On one thread, sums round the same way whatever else is running.
         with one_thread(), torch.no_grad(), guarded():
-            plan = _descend(self.problem(x, y, self.options.solver is None), self.options)
-            return float(self.problem(x, y, False).loss(plan)), plan
+            return least_loss(self._job(x, y), x, y)
+
+    def _job(self, x: Item, y: Item) -> jobs.Job:
+        alpha, solver, seed, device, dtype = self.options
+        described = alpha < 1 and any(part.size for part in x.features)
+        features = joined([x.features, y.features]) if described else None
+        terms = Terms(features, alpha, cost=self.cost)
+        options = jobs.Options(solver, refine=solver is None)
+        spaces = x.space(coarse=False), y.space(coarse=False)
+        return jobs.Job.of(*spaces, seed, device, dtype, terms=terms, options=options)
 
     def in_order(
         self, i: int, j: int, device: torch.device, shape: tuple[int, int]
@@ -114,33 +114,3 @@ class Collection:
             ones = torch.ones_like(places, dtype=plan.dtype)
             plan = (Sparse.one_per_row(places, ones, size).T @ plan).T
         return loss, plan
-
-    def problem(self, x: Item, y: Item, coarse: bool) -> Problem:
-        problem = Problem(
-            x.measure(coarse, self.options.device), y.measure(coarse, self.options.device)
-        )
-        if self.options.alpha == 1:
-            return problem
-        points = torch.from_numpy(joined([x.features, y.features]).exact_points())
-        f, g = points.to(problem.x.weights).split([len(x), len(y)])
-        return fused(problem, f, g, self.options.alpha)
-
-
-def _descend(problem: Problem, options: Options) -> Matrix:
-    rng, exact = torch.Generator().manual_seed(options.seed), problem.x.weights.dtype
-    solver = options.solver or (
-        FrankWolfe() if max(problem.shape) <= small.SMALL else LowRank(RANK)
-    )
-    rescaled = problem.rescaled(options.dtype)
-    search, cells = solver.plan_search(rescaled)
-    search = search if options.solver or isinstance(solver, FrankWolfe) else SEARCH
-    hierarchy = Hierarchy.of(rescaled, max(cells, search.rounds[-1].cells))
-    plan = solver.run(rescaled, search.run(hierarchy, tuple(STARTS), rng)).state.to(exact)
-    if options.solver:
-        return plan
-    fine = problem.rescaled(exact)
-    plan = harden(fine, plan, rng)
-    if isinstance(solver, LowRank) and fine.loss(plan) < CLOSE * fine.spread:
-        closer = harden(fine, refine(fine, plan, rng).state, rng)
-        plan = min(plan, closer, key=lambda each: float(fine.loss(each)))
-    return plan

@@ -1,4 +1,4 @@
-"""Tables about the points of inputs that are already open: features, and known pairs."""
+"""Tables about the points of inputs that are already open: features, known pairs and scores."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..space import Space
-from . import decoding
+from . import columns, decoding
 from .headers import ENDS, HEADS, IDS, TAILS, UNNAMED
 from .rows import cells_of, is_number
-from .tables import TITLE_LINES, Table, numbers
+from .tables import TITLE_LINES, Table, numbers, parse
 from .writing import spreadsheet_text
 
 
@@ -28,13 +28,13 @@ def read_features(path: str | PathLike, space: Space) -> Any:
         if decoding.ending(path) == ".npy":
             return decoding.array(io.BytesIO(data), len(data))
         table = _in_order(*cells_of(decoding.text(data)), space.labels)
-        columns = (
+        values = (
             numbers(table, slice(k, k + 1))[:, 0].tolist()
             if 2 * sum(map(is_number, column)) > len(column)
             else column
             for k, column in enumerate(zip(*table.rows))
         )
-        return list(map(list, zip(*columns)))
+        return list(map(list, zip(*values)))
 
 
 def _in_order(rows: list[list[str]], lines: list[int], labels: Sequence[Hashable]) -> Table:
@@ -66,17 +66,33 @@ def _in_order(rows: list[list[str]], lines: list[int], labels: Sequence[Hashable
     return table._replace(rows=[[row[k] for k in kept] for row in table.rows])
 
 
+def read_scores(path: str | PathLike, source: Space, target: Space) -> list[tuple]:
+    """Rows of a source label, a target label and a score. Points that neither has are skipped."""
+    with decoding.naming(path := Path(path)):
+        edges = columns.to_edges(parse(decoding.text(decoding.content(path))), directed=True)
+        if edges.values is None:
+            raise ValueError("it needs three columns: source, target and score")
+        names = list(map(str, edges.labels))
+        tails, heads = (list(map(_by_text(side.labels).get, names)) for side in (source, target))
+        rows = zip(edges.tails.tolist(), edges.heads.tolist(), edges.values.tolist())
+        named = ((tails[u], heads[v], score) for u, v, score in rows)
+        if not (known := [row for row in named if None not in row]):
+            raise ValueError("it has no pair of a source and a target label")
+    return known
+
+
 def read_anchors(path: str | PathLike, source: Space, target: Space) -> dict[Hashable, Hashable]:
     """Pairs of labels, as `match` writes them. A row without a target is skipped."""
     anchors: dict[Hashable, Hashable] = {}
-    tails, heads, columns = _by_text(source.labels), _by_text(target.labels), [0, 1]
+    tails, heads = _by_text(source.labels), _by_text(target.labels)
+    places = [0, 1]
     with decoding.naming(path := Path(path)):
         for count, (row, line) in enumerate(zip(*cells_of(decoding.text(decoding.content(path))))):
-            tail, head = (row[k] if k < len(row) else "" for k in columns)
+            tail, head = (row[k] if k < len(row) else "" for k in places)
             if not anchors and count < TITLE_LINES and not (tail in tails and head in heads):
                 ends = [k for end in (TAILS, HEADS) for k, x in enumerate(row) if end.fullmatch(x)]
                 if len(ends) == 2 or (not row[0] and len(row) > 2):
-                    columns = ends if len(ends) == 2 else [1, 2]
+                    places = ends if len(ends) == 2 else [1, 2]
                     continue
                 if all(map(ENDS.fullmatch, (tail, head))) or not (
                     tail in tails or head in heads or is_number(tail)

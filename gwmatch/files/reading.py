@@ -15,7 +15,19 @@ import torch
 from .._interrupts import whole_imports
 from ..adapters.graph import Edges
 from ..space import Space
-from . import columns, decoding, graphs, meshes, pajek, plain, ply, spaces, specimens, tables
+from . import (
+    columns,
+    decoding,
+    graphs,
+    meshes,
+    packing,
+    pajek,
+    plain,
+    ply,
+    spaces,
+    specimens,
+    tables,
+)
 
 KINDS = ("points", "surface", "edges", "distances")
 TABLES = {
@@ -203,7 +215,7 @@ def _array(values: Any, kind: str | None, directed: bool) -> Content:
 
 
 def _archive(found: dict, kind: str | None, key: str | None, directed: bool) -> Content:
-    if spaces.MARK in found:
+    if packing.MARK in found:
         return Content("space", spaces.unpack_alone(found))
     if {"format", "shape", "data"} <= set(found):  # from scipy.sparse.save_npz
         matrix = spaces.sparse_matrix(found)

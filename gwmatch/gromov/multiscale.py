@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,6 +25,14 @@ class Cells:
         self.cell, self._parent, self.order = tree  # in that order, neighbours come together
         self.finest = measure.pool(self.cell, self.count)
         self._holders: dict[int, Tensor] = {}
+
+    def with_features(self, features: Tensor | None) -> Cells:
+        """The same cells, of the same cost."""
+        cells = copy(self)
+        cells.measure = replace(self.measure, features=features)
+        cells.measure.__dict__["axes"] = self.measure.axes
+        cells.finest = cells.measure.pool(self.cell, self.count)
+        return cells
 
     def holders(self, count: int) -> Tensor:
         """For each finest cell, the one that holds it when there are only `count` cells."""
@@ -73,12 +83,30 @@ class Hierarchy:
             cells = in_parallel(lambda side: Cells(side, count), sides, AXES * min(problem.shape))
         return Hierarchy(problem, *cells)
 
+    def all_features(self, rank: int) -> Hierarchy:
+        """See `Problem.all_features`."""
+        problem = self.problem.all_features(rank)
+        x = self.x.with_features(problem.x.features)
+        y = self.y.with_features(problem.y.features)
+        return Hierarchy(replace(problem, x=x.measure, y=y.measure), x, y)
+
     @property
     def finest(self) -> Problem:
         return self.level(max(self.x.count, self.y.count))
 
     def level(self, count: int) -> Problem:
-        return replace(self.problem, x=self.x.level(count), y=self.y.level(count))
+        level = replace(self.problem, x=self.x.level(count), y=self.y.level(count))
+        if level.pairwise is None:
+            return level
+        means = self.x.means(self.y.means(self._pairwise.mT, count).mT, count)
+        return replace(level, pairwise=Dense(means))
+
+    @cached_property
+    def _pairwise(self) -> Tensor:
+        """Its means between the finest cells."""
+        assert self.problem.pairwise is not None
+        x, y = (cells.members(cells.count) for cells in (self.x, self.y))
+        return (x.T @ self.problem.pairwise @ y).dense()
 
     def lift(self, plans: Tensor, level: Problem) -> Tensor:
         """Spread plans between cells over the smaller cells of `level`."""

@@ -2,12 +2,13 @@
 
     loss(P) = sum_ijkl (A_ik - B_jl)^2 P_ij P_kl = p'(A*A)p + q'(B*B)q - 2 <A P B', P>
 
-where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016). Features add a linear term
-`<M, P>`, and rules that are not exact may add penalties on p and q.
+where p and q are the marginals of P (Peyré, Cuturi, Solomon 2016). Features and costs between
+pairs add a linear term `<M, P>`, and rules that are not exact may add penalties on p and q.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..linalg.matrices import Dense, Factored, Matrix, gram, outer_sum
+from ..linalg.matrices import Dense, Factored, Matrix, Sparse, gram, outer_sum
 from ..ot.core.marginals import BALANCED, Rule, Rules
 from .measure import Measure
 
@@ -28,6 +29,7 @@ class Problem:
     y: Measure
     unit: float = 1.0  # a change of 1 in the loss, in the user's units
     rules: Rules = BALANCED
+    pairwise: Matrix | None = None  # the part of M that is no product of features
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,7 +41,8 @@ class Problem:
 
     @property
     def T(self) -> Problem:
-        return Problem(self.y, self.x, self.unit, self.rules[::-1])
+        pairwise = self.pairwise and self.pairwise.T
+        return Problem(self.y, self.x, self.unit, self.rules[::-1], pairwise)
 
     @property
     def partial(self) -> bool:
@@ -51,10 +54,39 @@ class Problem:
         return all(rule.exact for rule in self.rules)
 
     @property
-    def linear(self) -> Factored | None:
+    def _features(self) -> Factored | None:
         if self.x.features is None or self.y.features is None:
             return None
         return Factored(self.x.features, self.y.features)
+
+    @cached_property
+    def linear(self) -> Matrix | None:
+        if self._features and self.pairwise:
+            return self._features + self.pairwise
+        return self._features or self.pairwise
+
+    def with_features(self, f: Tensor, g: Tensor) -> Problem:
+        """Add `f @ g^T` to M."""
+        x, y = (
+            replace(side, features=t if side.features is None else torch.cat([side.features, t], 1))
+            for side, t in ((self.x, f), (self.y, g))
+        )
+        return replace(self, x=x, y=y)
+
+    def with_pairwise(self, cost: Matrix) -> Problem:
+        """Add a cost to M."""
+        return replace(self, pairwise=cost if self.pairwise is None else self.pairwise + cost)
+
+    def all_features(self, rank: int) -> Problem:
+        """With the pairwise cost as its leading factors, by subspace iteration."""
+        if (cost := self.pairwise) is None:
+            return self
+        rng = torch.Generator().manual_seed(0)
+        basis = torch.randn(len(self.y), min(rank, *self.shape), generator=rng).to(self.y.weights)
+        for side in (cost, cost.T, cost):
+            basis = torch.linalg.qr(side @ basis)[0]
+        size = len(basis) ** 0.5  # so that both factors have entries of about 1
+        return replace(self, pairwise=None).with_features(basis * size, cost.T @ basis / size)
 
     def rescaled(self, dtype: torch.dtype) -> Problem:
         """Costs of about unit size, with the same best plans.
@@ -65,11 +97,16 @@ class Problem:
         sizes = sizes if self.balanced else [(sizes[0] * sizes[1]) ** 0.5] * 2
         x, y = self.x.scaled(1 / sizes[0], dtype), self.y.scaled(1 / sizes[1], dtype)
         unit = sizes[0] * sizes[1]
-        return Problem(x, y, unit, (self.rules[0].scaled(1 / unit), self.rules[1].scaled(1 / unit)))
+        rules = self.rules[0].scaled(1 / unit), self.rules[1].scaled(1 / unit)
+        return Problem(x, y, unit, rules, self.pairwise and (self.pairwise * (1 / unit)).to(dtype))
 
     def scaled(self, dtype: torch.dtype) -> Problem:
         """The same in another precision."""
-        return replace(self, x=self.x.scaled(1.0, dtype), y=self.y.scaled(1.0, dtype))
+        x, y = self.x.scaled(1.0, dtype), self.y.scaled(1.0, dtype)
+        return replace(self, x=x, y=y, pairwise=self.pairwise and self.pairwise.to(dtype))
+
+    def densified(self) -> Problem:
+        return replace(self, x=self.x.densified(), y=self.y.densified())
 
     def unscale(self, rescaled: Problem, loss: float) -> float:
         """From a plan's loss in the rescaled problem to its loss in this one."""
@@ -143,7 +180,10 @@ class Problem:
     def spread(self) -> float:
         """The most that a plan can gain on the product plan: the yardstick for temperatures."""
         spread = 2 * (self.x.variance * self.y.variance) ** 0.5
-        if (linear := self.linear) is not None:
+        if self.pairwise is not None:
+            a, b = self.weights
+            spread += float(a @ self.pairwise.matvec(b) + a @ row_max(self.pairwise * -1.0))
+        if (linear := self._features) is not None:
             x, y = (
                 gram(t - w @ t, t, w) for t, w in zip((linear.left, linear.right), self.weights)
             )
@@ -161,25 +201,45 @@ def with_linear_cost(
     problem: Problem, f: Tensor, g: Tensor, weight: float, relative: bool = False
 ) -> Problem:
     """Add `weight * |f_i - g_j|^2`; if `relative`, over the mean of those squares."""
-    (a, b), sides = problem.weights, []
+    a, b = problem.weights
     centre = (a @ f + b @ g).detach() / 2
     f, g = f - centre, g - centre
     if relative:
         mean = a @ f.square().sum(1) + b @ g.square().sum(1) - 2 * (a @ f) @ (b @ g)
         weight = weight / float(mean) if mean > 0 else 0.0
+    if f.shape[1] > min(problem.shape):  # the table of all pairs is smaller than its factors
+        squares = f.square().sum(1)[:, None] + g.square().sum(1) - 2 * f @ g.mT
+        return problem.with_pairwise(Dense(weight * squares))
     (f, ff), (g, gg) = ((t * weight**0.5, weight * t.square().sum(1, keepdim=True)) for t in (f, g))
-    factors = [ff, torch.ones_like(ff), f], [torch.ones_like(gg), gg, -2 * g]
-    for measure, columns in zip((problem.x, problem.y), factors):
-        held = [] if measure.features is None else [measure.features]
-        sides.append(replace(measure, features=torch.cat(held + columns, 1)))
-    return replace(problem, x=sides[0], y=sides[1])
+    left = torch.cat([ff, torch.ones_like(ff), f], 1)
+    right = torch.cat([torch.ones_like(gg), gg, -2 * g], 1)
+    return problem.with_features(left, right)
 
 
-def fused(problem: Problem, f: Tensor, g: Tensor, alpha: float, mass: float = 1.0) -> Problem:
-    """The loss mixed with the features' cost, for a plan of that mass held at a mass of 1."""
+def fused(
+    problem: Problem,
+    features: Sequence[Tensor],
+    cost: Matrix | None,
+    alpha: float,
+    mass: float = 1.0,
+) -> Problem:
+    """The loss mixed with any features and cost, for a plan of that mass held at a mass of 1."""
+    if not features and cost is None:
+        return problem
+    like, weight = problem.x.weights, (1 - alpha) / mass
     factor = max(alpha, LEAST_ALPHA) ** 0.5
-    x, y = (side.scaled(factor, f.dtype) for side in (problem.x, problem.y))
-    return with_linear_cost(replace(problem, x=x, y=y), f, g, (1 - alpha) / mass)
+    x, y = (side.scaled(factor, like.dtype) for side in (problem.x, problem.y))
+    problem = replace(problem, x=x, y=y)
+    if cost is not None:
+        problem = problem.with_pairwise(cost.to(like.dtype, like.device) * weight)
+    return with_linear_cost(problem, features[0], features[1], weight) if features else problem
+
+
+def row_max(matrix: Matrix) -> Tensor:
+    """Of a dense or sparse matrix, in which the entries that are not stored are 0."""
+    if isinstance(matrix, Sparse):
+        return matrix.row_max().clamp(min=0)
+    return matrix.dense().amax(-1)
 
 
 def _added(product: Matrix, factor: float, rows: Tensor, cols: Tensor) -> Matrix:

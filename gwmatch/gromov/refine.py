@@ -5,28 +5,21 @@ from __future__ import annotations
 import torch
 from torch import Generator, Tensor
 
-from .. import _kernels
+from .. import _kernels, sizes
 from .._interrupts import aside
 from .._iterate import Run, iterate
-from ..linalg.matrices import Dense, Factored, Matrix, Sparse, merge
-from ..ot.core.candidates import SEARCH_AXES, candidates, embed, neighbours, orders, polish
-from ..ot.core.clouds import (
-    DENSE_ENTRIES,
-    DENSE_SWEEPS,
-    ROUGH,
-    ROUNDING,
-    SPARSE_SWEEPS,
-    settle,
-    strongest,
-)
+from ..linalg.matrices import Corrected, Dense, Factored, Matrix, Sparse, merge
+from ..linalg.neighbours import SEARCH_AXES, neighbours
+from ..ot.core import clouds
+from ..ot.core.candidates import candidates, embed, orders, polish
 from ..ot.core.exact import exact, make_feasible, monotone
 from .anneal import anneal
 from .problem import Problem
+from .solvers import frank_wolfe
 
 SOFTNESS = 0.05  # epsilon as a share of the loss
 TOL = 0.03  # between copies the loss falls far faster than this, until it is gone
 STEPS = 40  # a plan that is still gaining after these is creeping, not locking on
-EXACT_ENTRIES = 400**2  # up to here exact transport is as quick as polishing
 FORFEIT = 1e6  # the price of leaving a point out of a one-to-one map: a last resort
 
 
@@ -41,7 +34,6 @@ def sharpen(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
     The loss is the variance of what the plan cannot explain. So the plan turns hard between
     copies, and stays as soft as the mismatch between inputs that differ.
     """
-    a, b = problem.weights
 
     def schedule(step: int, loss: Tensor) -> tuple[float, bool]:
         return _epsilon(problem, loss), True
@@ -49,56 +41,68 @@ def sharpen(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
     def restrict(gradient: Matrix, plan: Matrix) -> Dense | Sparse:
         if _is_small(gradient):
             return Dense(gradient.dense())
-        assert isinstance(gradient, Factored)
         p, q = problem.marginals(plan)
-        x, y = embed(gradient, p, q)
-        support = candidates(x, p, y, q, rng)
-        if problem.balanced:
-            return support
-        # A point that is left out still needs a price at which to come back.
-        support = merge([support, neighbours(y[:, :SEARCH_AXES], x[:, :SEARCH_AXES], 2).T])
+        x, y = embed(_smooth(gradient), p, q)
+        supports = [candidates(x, p, y, q, rng)]
+        if not problem.balanced:  # a point that is left out still needs a price to come back at
+            supports.append(neighbours(y[:, :SEARCH_AXES], x[:, :SEARCH_AXES], 2).T)
+        if isinstance(gradient, Corrected):
+            supports.append(gradient.spikes)
+        if len(supports) == 1:
+            return supports[0]
+        support = merge(supports)
         return support.like(gradient.at(support.rows, support.cols))
 
-    sweeps = DENSE_SWEEPS if len(a) * len(b) <= DENSE_ENTRIES else SPARSE_SWEEPS
-    steps = anneal(problem, plan, schedule, sweeps, ROUGH, restrict)
+    sweeps = clouds.DENSE_SWEEPS if clouds.is_small(*problem.shape) else clouds.SPARSE_SWEEPS
+    steps = anneal(problem, plan, schedule, sweeps, clouds.ROUGH, restrict)
     return iterate(steps, STEPS, TOL, 1e-6 * problem.spread)
 
 
 def refine(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
     """`sharpen`, and then exact transport where rounding to exact marginals would cost too much."""
-    (a, b), run, floor = problem.weights, sharpen(problem, plan, rng), _epsilon(problem, 0)
-    (p, q), gradient = problem.marginals(run.state), problem.linearize(run.state)[0]
-    entries = sparsify(run.state, a, b, rng)
+    run = sharpen(problem, plan, rng)
+    p, q = problem.marginals(run.state)
+    gradient = problem.linearize(run.state)[0]
+    entries = sparsify(run.state, *problem.weights, rng)
+    allowance = clouds.ROUNDING * float(run.loss) + _epsilon(problem, 0)
     if isinstance(gradient, Factored):
         x, y = embed(gradient, p, q)
-        epsilon, allowance = _epsilon(problem, run.loss), ROUNDING * float(run.loss) + floor
-        entries = settle(entries, x, p, y, q, epsilon, rng, allowance)
-    else:
+        epsilon = _epsilon(problem, run.loss)
+        entries = clouds.settle(entries, x, p, y, q, epsilon, rng, allowance).state
+    elif _is_small(gradient):
         entries = make_feasible(entries, p, q, None)
-        if problem.loss(entries) > (1 + ROUNDING) * run.loss + floor:
+        if problem.loss(entries) > run.loss + allowance:
             entries = exact(gradient.dense(), p, q)
+    else:
+        x, y = embed(_smooth(gradient), p, q)
+        entries = make_feasible(entries, p, q, orders(x, p, y, q, rng))
     return Run(entries, run.loss, run.status, run.history)
 
 
-def harden(problem: Problem, plan: Matrix, rng: Generator) -> Matrix:
-    """Steps between sparse plans, for when only the loss matters. Marginals must be exact."""
-    (a, b), (gradient, loss) = problem.weights, problem.linearize(plan)
-    for _ in range(STEPS // 2):
-        if len(a) * len(b) <= EXACT_ENTRIES or not isinstance(gradient, Factored):
-            vertex = exact(gradient.dense(), a, b)
-        else:
-            x, y = (side[:, : 2 * SEARCH_AXES].contiguous() for side in embed(gradient, a, b))
-            first = plan if isinstance(plan, Sparse) else monotone(a, b, *orders(x, a, y, b, rng))
-            vertex = polish(first, x, a, y, b, rng)
-        before, (gradient, loss) = loss, problem.linearize(vertex)
-        plan = vertex if loss < before else plan
-        if not 1e-12 * problem.spread < loss < (1 - TOL) * before:
-            break
-    return plan
+def harden(problem: Problem, plan: Matrix, rng: Generator) -> Run[Matrix]:
+    """Frank-Wolfe between sparse plans, for when only the loss matters. Marginals are exact."""
+    a, b = problem.weights
+
+    def guess(gradient: Matrix, plan: Matrix) -> Sparse:
+        if len(a) * len(b) <= sizes.FULL_RANK**2 or not isinstance(gradient, Factored):
+            return exact(gradient.dense(), a, b)
+        x, y = (side[:, : 2 * SEARCH_AXES].contiguous() for side in embed(gradient, a, b))
+        first = plan if isinstance(plan, Sparse) else monotone(a, b, *orders(x, a, y, b, rng))
+        return polish(first, x, a, y, b, rng).state
+
+    return iterate(
+        frank_wolfe.descend(problem, plan, guess), STEPS // 2, TOL, 1e-8 * problem.spread
+    )
 
 
 def _is_small(matrix: Matrix) -> bool:
-    return not isinstance(matrix, Factored) or matrix.shape[0] * matrix.shape[1] <= DENSE_ENTRIES
+    """Whether all of its entries can be looked at."""
+    return not isinstance(matrix, Factored | Corrected) or clouds.is_small(*matrix.shape)
+
+
+def _smooth(gradient: Matrix) -> Factored:
+    assert isinstance(gradient, Factored | Corrected)
+    return gradient.smooth if isinstance(gradient, Corrected) else gradient
 
 
 def sparsify(plan: Matrix, a: Tensor, b: Tensor, rng: Generator) -> Sparse:
@@ -108,7 +112,7 @@ def sparsify(plan: Matrix, a: Tensor, b: Tensor, rng: Generator) -> Sparse:
         x, y = embed(Factored(-plan.folded / a[:, None], plan.right / b[:, None]), a, b)
         support = candidates(x, a, y, b, rng)
         return support.like(plan.at(support.rows, support.cols))
-    return strongest(plan if isinstance(plan, Sparse) else Dense(plan.dense()))
+    return clouds.strongest(plan if isinstance(plan, Sparse) else Dense(plan.dense()))
 
 
 def point_map(plan: Sparse, a: Tensor, b: Tensor, one_to_one: bool) -> Tensor:
@@ -128,7 +132,7 @@ def assign(cost: Sparse) -> Tensor:
         from scipy.optimize import linear_sum_assignment
 
         table = cost.like(cost.values - FORFEIT).dense().cpu().numpy()
-        found = aside(lambda: linear_sum_assignment(table), table.size > DENSE_ENTRIES)
+        found = aside(lambda: linear_sum_assignment(table), not clouds.is_small(n, m))
         rows, cols = (torch.from_numpy(k).to(cost.rows) for k in found)
         return cost.rows.new_full(cost.shape[:1], -1).index_put_((rows,), cols)
     if n <= m:

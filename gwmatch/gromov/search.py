@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from .. import sizes
 from .._threads import small_steps
 from ..linalg.matrices import Dense
 from ..ot.core.marginals import Rule
@@ -51,8 +52,7 @@ class Search(NamedTuple):
     def run(self, hierarchy: Hierarchy, kinds: Sequence[str], rng: Generator) -> Start:
         plans = None
         for stage in self.rounds:
-            level = hierarchy.level(stage.cells)
-            level = replace(level, x=level.x.densified(), y=level.y.densified())
+            level = hierarchy.level(stage.cells).densified()
             if plans is not None:
                 plans = hierarchy.lift(plans, level)
             else:
@@ -78,10 +78,13 @@ def thorough(problem: Problem, keep: int) -> Search:
     A part must be kept cold, or it slides to the middle of its whole.
     """
     if problem.partial:
-        rounds = Round(96, 0.02, 0.004, 8, 4, 4 * keep), Round(256, 0.004, 0.002, 3, 4, 4 * keep)
+        rounds = (
+            Round(96, 0.02, 0.004, 8, 4, 4 * keep),
+            Round(sizes.SEARCHED, 0.004, 0.002, 3, 4, 4 * keep),
+        )
         return Search(rounds)
     first = Round(cells=64, hot=0.15, cold=0.03, steps=12, sweeps=5, keep=16, margin=2)
-    return Search((first, Round(256, 0.03, 0.005, 10, 10, keep, 1.5)), effort=2)
+    return Search((first, Round(sizes.SEARCHED, 0.03, 0.005, 10, 10, keep, 1.5)), effort=2)
 
 
 def _levelled(measure: Measure) -> Measure:

@@ -112,6 +112,13 @@ class Matrix(ABC):
     def __add__(self, other: Matrix) -> Matrix:
         return Dense(self.dense() + other.dense())
 
+    def take_rows(self, index: Tensor) -> Matrix:
+        ones = torch.ones_like(index, dtype=self.dtype)
+        return Sparse.one_per_row(index, ones, self.shape[0]) @ self
+
+    def take(self, rows: Tensor, cols: Tensor) -> Matrix:
+        return self.take_rows(rows).T.take_rows(cols).T
+
     @overload
     def __matmul__(self, other: Tensor) -> Tensor: ...
     @overload
@@ -183,6 +190,9 @@ class Dense(Matrix):
     def matvec(self, v: Tensor) -> Tensor:
         # Batched products are several times faster with the vector as a row.
         return (v[..., None, :] @ self.values.mT)[..., 0, :]
+
+    def take_rows(self, index: Tensor) -> Dense:
+        return Dense(self.values[..., index, :])
 
     def at(self, rows: Tensor, cols: Tensor) -> Tensor:
         return self.values[..., rows, cols]
@@ -260,6 +270,12 @@ class Sparse(Matrix):
         coo = matrix.tocoo()
         rows, cols = (torch.from_numpy(k.astype(np.int64)) for k in (coo.row, coo.col))
         return Sparse(Pattern(rows, cols, coo.shape), torch.tensor(coo.data))
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        values, rows, cols = (x.detach().cpu().numpy() for x in (self.values, self.rows, self.cols))
+        return csr_array((values, (rows, cols)), self.shape)
 
     @staticmethod
     def where_true(mask: Tensor, values: Tensor) -> Sparse:
@@ -459,9 +475,60 @@ class Factored(Matrix):
         return super().matvec(v)
 
     def __add__(self, other: Matrix) -> Matrix:
+        if isinstance(other, Sparse):
+            return Corrected(self, other)
+        if isinstance(other, Corrected):
+            return self + other.smooth + other.spikes
         if not isinstance(other, Factored):
             return super().__add__(other)
         return Factored(_join(self.folded, other.folded), _join(self.right, other.right))
+
+
+@dataclass(frozen=True, eq=False)
+class Corrected(Matrix):
+    """A factored matrix plus a sparse one, such as a gradient with scores for a few pairs."""
+
+    smooth: Factored
+    spikes: Sparse
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.smooth.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.smooth.dtype
+
+    @property
+    def T(self) -> Corrected:
+        return Corrected(self.smooth.T, self.spikes.T)
+
+    def dense(self) -> Tensor:
+        return self.smooth.dense() + self.spikes.dense()
+
+    def apply(self, x: Tensor) -> Tensor:
+        return self.smooth.apply(x) + self.spikes.apply(x)
+
+    def at(self, rows: Tensor, cols: Tensor) -> Tensor:
+        return self.smooth.at(rows, cols) + self.spikes.at(rows, cols)
+
+    def sq_matvec(self, w: Tensor) -> Tensor:
+        spikes = self.spikes
+        gained = spikes.values * (spikes.values + 2 * self.smooth.at(spikes.rows, spikes.cols))
+        return self.smooth.sq_matvec(w) + spikes.like(gained).matvec(w)
+
+    def marginals(self) -> tuple[Tensor, Tensor]:
+        p, q = map(torch.add, self.smooth.marginals(), self.spikes.marginals())
+        return p, q
+
+    def to(self, dtype: torch.dtype, device: torch.device | None = None) -> Corrected:
+        return Corrected(self.smooth.to(dtype, device), self.spikes.to(dtype, device))
+
+    def __mul__(self, factor: float | Tensor) -> Corrected:
+        return Corrected(self.smooth * factor, self.spikes * factor)
+
+    def scaled(self, u: Tensor, v: Tensor) -> Corrected:
+        return Corrected(self.smooth.scaled(u, v), self.spikes.scaled(u, v))
 
 
 def _join(x: Tensor, y: Tensor) -> Tensor:

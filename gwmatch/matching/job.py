@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from math import exp
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +16,7 @@ from .._iterate import Run
 from .._kernels.guard import guarded
 from .._threads import sparingly
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
+from ..factorize import close_gaps
 from ..gromov.multiscale import Hierarchy
 from ..gromov.problem import Problem
 from ..gromov.search import Search, Start
@@ -26,11 +25,10 @@ from ..gromov.starts import STARTS
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse, wide
 from ..ot.core.exact import marginal_error
 from ..results.coupling import Coupling
-from ..results.solution import Solution, Stage
+from ..results.solution import Solution
 from ..space import Space
+from .log import Log
 from .terms import NO_TERMS, Terms
-
-LOG = logging.getLogger("gwmatch")
 
 
 class Outcome(NamedTuple):
@@ -42,78 +40,82 @@ class Outcome(NamedTuple):
     closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
     pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
-    others: tuple[Finish, ...] = ()  # solutions about as good, on demand
-    solutions: int = 1  # how many there are, this one included
 
 
+class Options(NamedTuple):
+    """How the caller wants the problem solved."""
+
+    solver: Solver | None = None
+    init: Any = None
+    refine: bool = True
+    one_to_one: bool = True
+    edge_labels: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
     """Solvers see only the points that have weight, and costs of unit size."""
 
     spaces: tuple[Space, Space]
     rng: torch.Generator
-    tensors: bool  # whether results are tensors
     device: torch.device
-    dtype: torch.dtype  # of the solvers
     result_dtype: torch.dtype
-    supports: list[Tensor | None]  # the points that have weight, unless all do
-    weights: tuple[Tensor, Tensor]
-    stages: list[Stage]
-    terms: Terms
-    _clock: list[float]
+    tensors: bool  # whether results are tensors
+    terms: Terms = NO_TERMS
+    options: Options = field(default_factory=Options)
+    log: Log = field(default_factory=Log)
+    shared: dict = field(default_factory=dict, init=False)  # what `once` has made
 
-    def __init__(
-        self,
-        source: Space,
-        target: Space,
-        seed: int,
-        device: Any,
-        dtype: Any,
-        terms: Terms = NO_TERMS,
-    ) -> None:
-        self.rng = as_generator(seed)
+    @staticmethod
+    def of(source: Space, target: Space, seed: int, device: Any, dtype: Any, **more: Any) -> Job:
         tensors = [space for space in (source, target) if space.tensor_dtype]
-        self.tensors = bool(tensors)
-        self.device = as_device(
-            (tensors or [source])[0].weights.device if device is None else device
-        )
-        given = [space.tensor_dtype for space in (source, target) if space.tensor_dtype]
-        self.result_dtype = as_dtype(dtype) or reduce(torch.promote_types, given or [torch.float32])
-        self.dtype = torch.promote_types(self.result_dtype, torch.float32)
-        self.stages, self._clock = [], [perf_counter()]
-        self._take(source, target, terms)
+        given = [space.tensor_dtype or torch.float32 for space in tensors or [source]]
+        device = as_device((tensors or [source])[0].weights.device if device is None else device)
+        dtype = as_dtype(dtype) or reduce(torch.promote_types, given)
+        return Job((source, target), as_generator(seed), device, dtype, bool(tensors), **more)
 
-    def _take(self, source: Space, target: Space, terms: Terms) -> None:
-        self.spaces, self.terms = (source, target), terms
-        self.supports = [
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the solvers."""
+        return torch.promote_types(self.result_dtype, torch.float32)
+
+    @cached_property
+    def supports(self) -> list[Tensor | None]:
+        """The points that have weight, unless all do."""
+        return [
             None if space.weights.all() else space.weights.nonzero()[:, 0].to(self.device)
             for space in self.spaces
         ]
-        self.weights = self.on_support(0, source.weights), self.on_support(1, target.weights)
+
+    @cached_property
+    def weights(self) -> tuple[Tensor, Tensor]:
+        a, b = (self.on_support(side, space.weights) for side, space in enumerate(self.spaces))
+        return a, b
+
+    @property
+    def unguided(self) -> bool:
+        """Whether the caller has said nothing that could favour one good plan over another."""
+        solver, init, refine, *_ = self.options
+        return refine and solver is None and init is None and not self.terms.informative
+
+    def once[Made](self, make: Callable[[Job], Made]) -> Made:
+        """What several strategies need is made by the first of them."""
+        if make not in self.shared:
+            self.shared[make] = make(self)
+        return self.shared[make]
 
     def on(self, spaces: Sequence[Space], terms: Terms) -> Job:
-        """A part of this job, with the same record, on spaces that may be `reduced`."""
-        part = copy(self)
-        part._take(spaces[0], spaces[1], terms.pooled(self.spaces, spaces))
-        return part
+        """A part of this job, with the same log, on spaces that may be `reduced`."""
+        return replace(self, spaces=(spaces[0], spaces[1]), terms=terms.pooled(self.spaces, spaces))
 
-    def branch(self, stages: Sequence[Stage]) -> Job:
-        """To go on from those stages another way."""
-        other = copy(self)
-        other.stages, other._clock = list(stages), [perf_counter()]
-        other.rng = torch.Generator().manual_seed(self.rng.initial_seed())
-        return other
+    def branch(self, log: Log | None = None) -> Job:
+        """To go on another way, with a log and random numbers of its own."""
+        return replace(self, rng=as_generator(self.rng.initial_seed()), log=log or Log())
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with torch.no_grad(), guarded(), sparingly(sum(map(len, self.spaces)), self.device):
             yield
-
-    def record(self, name: str, method: str, run: Run | None = None) -> None:
-        now = perf_counter()
-        progress = () if run is None else (run.status, tuple(run.history))
-        self.stages.append(Stage(name, method, now - self._clock[0], *progress))
-        self._clock[0] = now
-        LOG.info("%s", self.stages[-1])
 
     def selector(self, side: int, dtype: torch.dtype) -> Sparse | None:
         support = self.supports[side]
@@ -127,6 +129,14 @@ class Job:
         support, rows = self.supports[side], rows.to(self.device, wide(self.device))
         return rows if support is None else rows[support]
 
+    def rows(self, side: int, index: Tensor) -> Tensor:
+        """True costs from some points to all, among those that have weight: never from factors."""
+        space = self.spaces[side]
+        support = self.supports[side]
+        index = index if support is None else support[index]
+        rows = close_gaps(space.metric.rows(index.to(space.weights.device)))
+        return self.on_support(side, rows.mT).mT
+
     def anchors(self) -> list[Tensor]:
         """Among the points that have weight."""
         sides = (torch.from_numpy(ends).to(self.device) for ends in self.terms.anchors)
@@ -135,30 +145,16 @@ class Job:
             for ends, kept in zip(sides, self.supports)
         ]
 
-    def start(
-        self, problem: Problem, init: Any, search: Search, cells: Hierarchy | int
-    ) -> Start | Matrix:
-        start: Start | Matrix
-        if (kinds := start_kinds(init)) is None:
-            start = self._given_plan(init)
-        else:
-            if not isinstance(cells, Hierarchy):
-                cells = Hierarchy.of(problem, max(cells, search.rounds[-1].cells))
-            start = search.run(cells, kinds, self.rng)
-        self.record("init", "given plan" if kinds is None else ", ".join(kinds))
+    def search(self, search: Search, hierarchy: Hierarchy) -> Start:
+        """With all kinds of start, unless `init` names some."""
+        start = search.run(hierarchy, self.start_kinds, self.rng)
+        self.log.record("init", ", ".join(self.start_kinds))
         return start
 
     def descend(self, problem: Problem, solver: Solver, start: Start | Matrix) -> Run[Matrix]:
         run = solver.run(problem, start)
-        self.record("solve", repr(solver), run)
+        self.log.record("solve", repr(solver), run)
         return run
-
-    def solve(
-        self, problem: Problem, solver: Solver, init: Any, search: Search | None = None
-    ) -> Run[Matrix]:
-        """Initialise and run a solver on a rescaled problem."""
-        own_search, cells = checked(solver).plan_search(problem)
-        return self.descend(problem, solver, self.start(problem, init, search or own_search, cells))
 
     def outcome(self, problem: Problem, plan: Matrix) -> Outcome:
         """For a plan that solves the problem, which is this job's in any units."""
@@ -168,7 +164,14 @@ class Job:
             mass = exp(-min(objective / (2 * problem.rules[0].price), 30))
         return Outcome(plan, problem.marginals(plan), mass=mass)
 
-    def _given_plan(self, init: Any) -> Matrix:
+    @property
+    def start_kinds(self) -> tuple[str, ...]:
+        return _named_starts(self.options.init) or tuple(STARTS)
+
+    @cached_property
+    def given_plan(self) -> Matrix | None:
+        if (init := self.options.init) is None or _named_starts(init):
+            return None
         init = init.coupling if isinstance(init, Solution) else init
         if isinstance(init, Coupling):
             plan = init.matrix
@@ -186,10 +189,9 @@ class Job:
 
     def restrict(self, plan: Matrix) -> Matrix:
         """From the user's numbering to the points that have weight."""
-        for side in range(2):
-            if (keep := self.selector(side, plan.dtype)) is not None:
-                plan = (keep @ plan.T).T if side else keep @ plan
-        return plan
+        rows, cols = self.supports
+        plan = plan if rows is None else plan.take_rows(rows)
+        return plan if cols is None else plan.T.take_rows(cols).T
 
     def expand(self, plan: Matrix) -> Matrix:
         """Back in the user's numbering."""
@@ -200,21 +202,21 @@ class Job:
 
     def report(
         self, outcome: Outcome, plan_loss: Callable[[], float]
-    ) -> tuple[Coupling, Callable[[], float], float, tuple]:
-        """The fields of a Solution."""
+    ) -> tuple[Coupling, Callable[[], float], float]:
+        """The fields of a Solution, but for its stages."""
         plan, mass = outcome.plan, outcome.mass or self.terms.mass
         if not (error := marginal_error(plan, *outcome.marginals)) < 1e-3:
             raise FloatingPointError(f"the solver lost its plan: the marginal error is {error}")
 
         def loss() -> float:
             with self.running():
-                return mass**2 * plan_loss()
+                return mass**2 * plan_loss() + mass * (1 - self.terms.alpha) * self.terms.offset
 
         whole = self.expand(plan)
         if mass != 1:  # a low-rank plan's factors must all keep summing to the same mass
             whole = whole * mass if not isinstance(whole, Factored) else _with_mass(whole, mass)
         coupling = Coupling(whole.to(self.result_dtype), self.tensors)
-        return coupling, loss, mass * error, tuple(self.stages)
+        return coupling, loss, mass * error
 
 
 Finish = Callable[[Job], Outcome]  # the rest of the work on one solution
@@ -225,15 +227,15 @@ def _with_mass(plan: Factored, mass: float) -> Factored:
     return Factored(plan.left * mass, plan.right * mass, plan.core / mass)
 
 
-def checked(solver: Any) -> Solver:
-    if not isinstance(solver, Solver):
+def checked(solver: Any) -> Solver | None:
+    if not (solver is None or isinstance(solver, Solver)):
         raise ValueError(f"solver must be LowRank(), Entropic() or FrankWolfe(), not {solver!r}")
     return solver
 
 
-def start_kinds(init: Any) -> tuple[str, ...] | None:
+def _named_starts(init: Any) -> tuple[str, ...] | None:
     """The kinds of start that `init` names, or None if it is a plan."""
-    if init is None or (isinstance(init, str) and init == "auto"):
+    if isinstance(init, str) and init == "auto":
         return tuple(STARTS)
     names = [init] if isinstance(init, str) else init
     if not (isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)):

@@ -1,33 +1,45 @@
-"""`match` by distances: the route of clouds, and of any pair without a route of its own."""
+"""The one driver of `match` and `distance`: propose, descend, refine, judge."""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ..gromov.solvers.base import Solver
-from .embeddings.strategy import as_noisy
-from .general.task import Task, best
-from .job import Finish, Job, Outcome
-from .problems import compressed, coordinates
-from .scans import poses as scans
-from .scans.strategy import as_solids
+from .job import Finish, Job
+from .strategy import Rival, Strategy
 
 
-def align(job: Job, solver: Solver | None, init: Any, fine: bool) -> Outcome:
-    points = coordinates(job)
-    if points is None:
-        x, y = map(compressed, job.spaces)
-        given = Task(job, (x, y), job.terms.partial, solver, fine)
-        return given.by_distances(best(given.start(init), 2), job)
-    solids = [side for side in map(scans.in_three_dimensions, points) if side is not None]
-    if len(solids) == 2:
-        return _first_of(as_solids(job, points, solids, solver, init, fine), job)
-    return _first_of(as_noisy(job, points, solver, init, fine), job)
+class Verdict(NamedTuple):
+    strategy: str
+    reason: str
+    finalists: list[Finish]  # the winner, and then the alternatives
 
 
-def _first_of(ways: list[Finish], job: Job) -> Outcome:
-    def counted(way: Finish, job: Job) -> Outcome:
-        return way(job)._replace(solutions=len(ways))
+def run(job: Job, strategies: Iterable[Strategy]) -> Verdict:
+    """By the first strategy that applies, and whose judge finds something that fits."""
+    passed = ""
+    try:
+        for strategy in strategies:
+            if (reason := strategy.applies(job)) is None:
+                continue
+            rivals = contest(job, strategy)
+            if rivals and rivals[-1].certain:
+                return Verdict(strategy.name, reason + passed, [rivals[-1].adopted])
+            if finalists := strategy.judge(job.once(strategy.costs), rivals):
+                return Verdict(strategy.name, reason + passed, finalists)
+            passed += f"; as {strategy.name}, nothing fitted"
+    finally:
+        job.shared.clear()  # which refers to the job, and would keep its memory
+    raise AssertionError("the last strategy must always answer")
 
-    return counted(ways[0], job)._replace(others=tuple(partial(counted, way) for way in ways[1:]))
+
+def contest(job: Job, strategy: Strategy) -> list[Rival]:
+    """Every proposer's starts, up to the first that is certain."""
+    setting = job.once(strategy.costs)
+    rivals: list[Rival] = []
+    for propose in strategy.proposers:
+        for proposal in propose(setting, tuple(rivals)):
+            rivals.append(Rival(*proposal, strategy, setting, job))
+            if proposal.certain:
+                return rivals
+    return rivals

@@ -8,11 +8,10 @@ from math import isfinite
 import torch
 from torch import Tensor
 
-from .. import factorize
 from .._threads import in_parallel, is_lent
 from ..gromov.measure import Measure
-from ..gromov.problem import Problem, fused, with_linear_cost
-from ..linalg.matrices import Factored, Matrix, Sparse, wide
+from ..gromov.problem import Problem, fused, row_max, with_linear_cost
+from ..linalg.matrices import Dense, Matrix, Sparse, wide
 from ..ot.core.marginals import BALANCED, FREE
 from ..space import Space
 from .job import Job
@@ -33,20 +32,24 @@ def structure(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
     return Problem(measures[0], measures[1], rules=job.terms.rules)
 
 
-def _features(job: Job) -> list[Tensor]:
-    assert job.terms.features is not None
+def feature_points(job: Job) -> list[Tensor]:
+    """Both sides' features as clouds, if there are any."""
+    if job.terms.features is None:
+        return []
     points = torch.from_numpy(job.terms.features.exact_points())
     sides = points.split(list(map(len, job.spaces)))
     return [job.on_support(side, rows) for side, rows in enumerate(sides)]
 
 
+def between(job: Job, table: Matrix | None) -> Matrix | None:
+    """A table of all pairs, among the points that have weight."""
+    return table and job.restrict(table.to(wide(job.device), job.device))
+
+
 def as_given(job: Job, base: Problem | None = None) -> Problem:
     """The user's own, for a plan scaled to a mass of 1."""
-    problem, terms = base or structure(job), job.terms
-    if terms.features is None:
-        return problem
-    f, g = _features(job)
-    return fused(problem, f, g, terms.alpha, terms.mass)
+    terms, cost = job.terms, between(job, job.terms.cost)
+    return fused(base or structure(job), feature_points(job), cost, terms.alpha, terms.mass)
 
 
 def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
@@ -59,7 +62,7 @@ def prepare(job: Job, spaces: tuple[Space, Space] | None = None) -> Problem:
     for name, square in zip(("source", "target"), squares):
         if not isfinite(square):
             raise ValueError(f"{name} has costs too large to square; change its units")
-    job.record("costs", describe(spaces or job.spaces))
+    job.log.record("costs", describe(spaces or job.spaces))
     return problem
 
 
@@ -68,24 +71,28 @@ def guided(job: Job, spaces: tuple[Space, Space], same_units: bool) -> Problem:
     problem, terms = prepare(job, spaces), job.terms
     problem = replace(problem, rules=(FREE, FREE) if same_units else BALANCED)
     problem = replace(problem.rescaled(wide(job.device)), rules=terms.rules)
-    spread, like = problem.spread, problem.x.weights
-    if terms.features is not None:
-        f, g = (side.to(like) for side in _features(job))
-        odds = (1 - terms.alpha) / max(terms.alpha, 1e-3)
-        problem = with_linear_cost(problem, f, g, odds * spread, relative=True)
+    a, b = problem.weights
+    weight = problem.spread * terms.weight
+    if features := feature_points(job):
+        problem = with_linear_cost(problem, features[0], features[1], weight, relative=True)
+    if cost := between(job, terms.cost):
+        excess = Dense(cost.dense() - cost.dense().min())
+        problem = problem.with_pairwise(excess * (weight / (float(a @ excess.matvec(b)) or 1.0)))
+    if scores := between(job, terms.similarity):  # as what a pair lacks of its row's best
+        problem = problem.with_pairwise(scores * -weight)
+        problem = problem.with_features(weight * row_max(scores)[:, None], b.new_ones(len(b), 1))
     if len(terms.anchors[0]):
         profiles = []
         for measure, ends in zip((problem.x, problem.y), job.anchors()):
             ends = ends[:: len(ends) // MOST_PROFILES + 1]
-            picked = Sparse.one_per_row(ends, like.new_ones(len(ends)), len(measure))
-            profiles.append((picked @ measure.cost).dense().mT / len(ends) ** 0.5)
+            profiles.append(measure.cost.take_rows(ends).dense().mT / len(ends) ** 0.5)
         problem = with_linear_cost(problem, profiles[0], profiles[1], 1.0)
     return problem
 
 
 def plan_loss(job: Job, plan: Matrix, reduced: Job | None = None) -> float:
     """Of a plan of mass 1. Where a job on `reduced` spaces holds the costs, it is asked."""
-    if reduced is None or reduced.spaces == job.spaces or job.terms.features is not None:
+    if reduced is None or reduced.spaces == job.spaces or job.terms.descriptive:
         return float(as_given(job).loss(plan.to(wide(job.device))))
     assert isinstance(plan, Sparse)
     full = job.expand(plan)
@@ -95,22 +102,6 @@ def plan_loss(job: Job, plan: Matrix, reduced: Job | None = None) -> float:
     )
     shape = len(reduced.spaces[0]), len(reduced.spaces[1])
     return plan_loss(reduced, reduced.restrict(Sparse.of(rows, cols, full.values, shape)))
-
-
-def coordinates(job: Job) -> list[Tensor] | None:
-    """Of the points that have weight, if both costs are exact Euclidean distances or squares."""
-    plain = (s.metric.name in ("euclidean", "sqeuclidean") and not s.cost_rank for s in job.spaces)
-    sides = [space.points for space in job.spaces if space.points is not None]
-    if not all(plain) or len(sides) < 2:
-        return None
-    return [job.on_support(side, x.detach()) for side, x in enumerate(sides)]
-
-
-def compressed(space: Space) -> Space:
-    """Refining to points takes cubic time on a large cost unless it is factored."""
-    if len(space) <= factorize.DENSE_POINTS or isinstance(space.cost, Factored):
-        return space
-    return replace(space, cost_rank=factorize.COST_RANK)
 
 
 def describe(spaces: tuple[Space, Space]) -> str:

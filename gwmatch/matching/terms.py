@@ -1,18 +1,24 @@
-"""What a call asks besides structure: features, known pairs, and how much must be matched."""
+"""What a call asks besides structure: features, costs, known pairs, and how much to match."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..adapters.features import Features, as_anchors, as_features, check_alpha
 from ..adapters.frames import by_label
+from ..adapters.pairwise import as_cost, as_similarity
 from ..gromov.solvers.base import require_positive
+from ..linalg.matrices import Dense, Matrix
 from ..ot.core.marginals import BALANCED, EXACT, FREE, Rule, Rules
 from ..space import Space
+
+EVIDENCE = 4.0  # log odds for a pair that has a row's best score, or features e times as close
 
 
 class Terms(NamedTuple):
@@ -21,6 +27,23 @@ class Terms(NamedTuple):
     anchors: tuple[NDArray, NDArray] = (np.zeros(0, np.int64), np.zeros(0, np.int64))
     rules: Rules = BALANCED  # for the plan scaled to a mass of 1
     mass: float = 1.0
+    cost: Matrix | None = None  # between pairs, less the offset
+    offset: float = 0.0  # its least entry, if that is negative
+    similarity: Matrix | None = None  # 0 where it says nothing, and about 1 for a row's best
+
+    @property
+    def weight(self) -> float:
+        """Of features, costs and similarities, where structure has 1."""
+        return (1 - self.alpha) / max(self.alpha, 1e-3)
+
+    @property
+    def descriptive(self) -> bool:
+        """Whether something besides structure says how alike two points are."""
+        return any(term is not None for term in (self.features, self.cost, self.similarity))
+
+    @property
+    def informative(self) -> bool:
+        return self.descriptive or bool(len(self.anchors[0]))
 
     @property
     def partial(self) -> bool:
@@ -36,13 +59,16 @@ class Terms(NamedTuple):
         if list(map(len, spaces)) == list(map(len, reduced)):
             return self
         tails, heads = (space.pooling.cpu().numpy() for space in spaces)
-        features = self.features
-        if features is not None:
-            rows = np.zeros(sum(map(len, reduced)), np.int64)
-            rows[np.r_[tails, len(reduced[0]) + heads]] = np.arange(len(features.numbers))
-            features = Features(features.numbers[rows], features.categories[rows])
-        anchors = tails[self.anchors[0]], heads[self.anchors[1]]
-        return self._replace(features=features, anchors=anchors)
+        rows, cols = (np.zeros(len(space), np.int64) for space in reduced)
+        rows[tails], cols[heads] = np.arange(len(tails)), np.arange(len(heads))
+        both = np.r_[rows, len(tails) + cols]
+        ends = torch.from_numpy(rows), torch.from_numpy(cols)
+        return self._replace(
+            features=self.features and Features(*(part[both] for part in self.features)),
+            anchors=(tails[self.anchors[0]], heads[self.anchors[1]]),
+            cost=self.cost and self.cost.to(torch.float64, torch.device("cpu")).take(*ends),
+            similarity=self.similarity and self.similarity.take(*ends),
+        )
 
 
 NO_TERMS = Terms()
@@ -53,10 +79,13 @@ def read_terms(
     y: Space,
     features: Any,
     alpha: float,
-    anchors: Any,
-    mass: float | None,
-    relax: str | None,
-    unbalanced: float | None,
+    *,
+    cost: Any = None,
+    similarity: Any = None,
+    anchors: Any = None,
+    mass: float | None = None,
+    relax: str | None = None,
+    unbalanced: float | None = None,
 ) -> Terms:
     check_alpha(alpha)
     if isinstance(features, str):
@@ -73,7 +102,18 @@ def read_terms(
             label = space.labels[idle[0]]
             raise ValueError(f"anchors names {label!r}, which has no weight in {name}")
     rules = _rules(x, y, mass, relax, unbalanced)
-    return Terms(features, alpha, pairs, rules, float(mass or 1))
+    terms = Terms(features, alpha, pairs, rules, float(mass or 1))
+    if cost is not None:
+        table = as_cost(cost, x.labels, y.labels)
+        offset = min(float(table.detach().min()), 0.0)
+        terms = terms._replace(cost=Dense(table - offset), offset=offset)
+    if isinstance(similarity, str | PathLike):
+        from ..files.hints import read_scores
+
+        similarity = read_scores(similarity, x, y)
+    if similarity is not None:
+        terms = terms._replace(similarity=as_similarity(similarity, x.labels, y.labels))
+    return terms
 
 
 def size_ratio(x: Space, y: Space) -> float:

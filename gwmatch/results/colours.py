@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..gromov.measure import Measure
-from ..space import Space
+
+if TYPE_CHECKING:
+    from ..space import Space
 
 SAMPLE = 30_000  # points that decide a frame
 SPRING_NODES = 500  # smaller graphs get a force-directed layout

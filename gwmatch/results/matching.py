@@ -28,6 +28,8 @@ class Matching(Solution):
     target: Space
     indices: Any  # for each source point, its target's position; -1 if unmatched
     confidence: Any  # for each source point, in [0, 1]: low where other targets fit as well
+    strategy: str | None = None  # "graphs", "meshes", "scans", "embeddings" or "general"
+    reason: str | None = None  # why that strategy ran
     _others: tuple[Callable[[], Matching], ...] = ()
     _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
 
@@ -155,11 +157,12 @@ class Matching(Solution):
         return export.to_pyg(self.source, self.target, self._pairs())
 
     def _pairs(self) -> export.Pairs:
-        indices = torch.as_tensor(self.indices)
+        sides = self.indices, self.confidence
+        indices, confidence = (x if isinstance(x, Tensor) else torch.from_numpy(x) for x in sides)
         rows = (indices >= 0).nonzero()[:, 0]
         plan = self.coupling.matrix
         mass = plan.to(plan.dtype, rows.device).at(rows, indices[rows])
-        return export.Pairs(rows, indices[rows], mass, torch.as_tensor(self.confidence)[rows])
+        return export.Pairs(rows, indices[rows], mass, confidence[rows])
 
     @whole_imports()
     def plot(self, path: str | PathLike | None = None, kind: str = "match") -> Any:

@@ -7,13 +7,15 @@ import json
 from base64 import b64encode
 from importlib.resources import files
 from string import Template
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..space import Space
 from .export import own_edges
+
+if TYPE_CHECKING:
+    from ..space import Space
 
 MOST_POINTS, MOST_EDGES = 300_000, 30_000  # beyond these, a sample or a coarse mesh is shown
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,11 +20,13 @@ from .. import _kernels
 from ..adapters.arrays import as_tensor
 from ..files.writing import check_output, replacing
 from ..linalg.matrices import Matrix, Sparse
-from ..space import Space
 from .colours import layout, of_groups, of_match
 from .export import own_edges
 from .page import Panel, page
-from .solution import Stage
+
+if TYPE_CHECKING:
+    from ..space import Space
+    from .solution import Stage
 
 MOST = 30_000  # points or edges drawn on a side
 PIXELS = 200  # along a side of a plan

@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from .._interrupts import whole_imports
-from ..files import decoding, ply, spaces
+from ..files import packing, ply
 from ..files.writing import (
     RESULTS,
     check_output,
@@ -24,12 +23,13 @@ from ..files.writing import (
     write_matrix,
     writing_csv,
 )
-from ..space import Space
-from .clustering import Clustering
 from .colours import of_groups, of_match
-from .coupling import Coupling
-from .matching import Matching
-from .solution import Solution, Stage
+
+if TYPE_CHECKING:
+    from ..space import Space
+    from .clustering import Clustering
+    from .matching import Matching
+    from .solution import Solution
 
 Output = str | PathLike | TextIO
 UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # in XML
@@ -51,7 +51,7 @@ def _host(values: Any) -> NDArray:
 
 
 def _npz(path: Path, kind: str, tree: dict[str, Any]) -> None:
-    members: dict[str, Any] = spaces.pack({"type": kind, **tree})
+    members: dict[str, Any] = packing.pack({"type": kind, **tree})
     with path.open("wb") as stream:
         np.savez(stream, **members)
 
@@ -105,7 +105,7 @@ def _ply(path: Path, space: Space, colours: NDArray | None, **columns: NDArray) 
 
 def _solution(result: Solution) -> dict[str, Any]:
     return {
-        "coupling": spaces.from_matrix(result.coupling.matrix),
+        "coupling": packing.from_matrix(result.coupling.matrix),
         "tensors": result.coupling.tensors,
         "loss": float(torch.as_tensor(result.loss, dtype=torch.float64).detach()),
         "marginal_error": result.marginal_error,
@@ -117,7 +117,9 @@ def _matching(result: Matching) -> dict[str, Any]:
     return _solution(result) | {
         "indices": result.indices,
         "confidence": result.confidence,
-        "closest": result._closest and spaces.from_matrix(result._closest.matrix),
+        "strategy": result.strategy,
+        "reason": result.reason,
+        "closest": result._closest and packing.from_matrix(result._closest.matrix),
         "alternatives": list(map(_matching, result.alternatives)),
     }
 
@@ -136,7 +138,7 @@ def save_matching(result: Matching, path: Output) -> None:
         _csv(new, ["source", "target", "confidence"], sides[0].labels, found, result.confidence)
 
     def npz(new: Path) -> None:
-        _npz(new, "Matching", _matching(result) | {"spaces": [*map(spaces.from_space, sides)]})
+        _npz(new, "Matching", _matching(result) | {"spaces": [*map(packing.from_space, sides)]})
 
     def coloured(new: Path) -> None:
         here, there = of_match(sides[1], indices)
@@ -156,7 +158,7 @@ def save_clustering(result: Clustering, path: Output) -> None:
 
     def npz(new: Path) -> None:
         fields = labels, result.memberships, result.loss, result.converged
-        _npz(new, "Clustering", {"space": spaces.from_space(space), "fields": fields})
+        _npz(new, "Clustering", {"space": packing.from_space(space), "fields": fields})
 
     _write(
         path,
@@ -172,54 +174,13 @@ def save_clustering(result: Clustering, path: Output) -> None:
 
 def save_space(space: Space, path: Output) -> None:
     def points(new: Path) -> None:
-        _ply(new, space if space.points is not None else Space.from_points(space.to_points()), None)
+        _ply(new, space if space.points is not None else space.from_points(space.to_points()), None)
 
     _write(
         path,
         [space],
         csv=lambda new: write_matrix(new, space.labels, space._table()),
-        npz=lambda new: _npz(new, "Space", {"space": spaces.from_space(space)}),
+        npz=lambda new: _npz(new, "Space", {"space": packing.from_space(space)}),
         ply=points,
         graphml=lambda new: _graphml(new, space.to_networkx()),
     )
-
-
-@whole_imports()
-def load(path: str | PathLike) -> Any:
-    """Open the Matching, Solution, Clustering or Space in an NPZ file. Tensors come to the CPU."""
-    with decoding.naming(path := Path(path)):
-        if decoding.ending(path) != ".npz":
-            raise ValueError("only NPZ files hold whole results; open inputs with gw.read")
-        tree = spaces.unpack(decoding.arrays(decoding.content(path)))
-        with decoding.parsed_as("gwmatch"):
-            if tree["type"] == "Solution":
-                return Solution(*_fields(tree))
-            if tree["type"] == "Matching":
-                return _to_matching(tree, *map(spaces.to_space, tree["spaces"]))
-            space = spaces.to_space(tree["space"])
-            if tree["type"] == "Space":
-                return space
-            x, y = (torch.from_numpy(t) if space.tensor_dtype else t for t in tree["fields"][:2])
-            return Clustering(space, x, y, *tree["fields"][2:])
-
-
-def _fields(tree: dict[str, Any]) -> tuple[Coupling, Callable, float, tuple]:
-    stages = tuple(
-        Stage(name, method, seconds, status, tuple(history))
-        for name, method, seconds, status, history in tree["stages"]
-    )
-    coupling, loss = Coupling(spaces.to_matrix(tree["coupling"]), tree["tensors"]), tree["loss"]
-    return coupling, lambda: loss, tree["marginal_error"], stages
-
-
-def _to_matching(tree: dict[str, Any], source: Space, target: Space) -> Matching:
-    fields = _fields(tree)
-    indices, confidence = (
-        fields[0].export(torch.from_numpy(tree[k])) for k in ("indices", "confidence")
-    )
-    if fields[0].shape != (len(source), len(target)) or len(indices) != len(source):
-        raise ValueError("its parts differ in size")
-    others = [_to_matching(other, source, target) for other in tree["alternatives"]]
-    closest = tree["closest"] and Coupling(spaces.to_matrix(tree["closest"]))
-    later = tuple(partial(others.__getitem__, k) for k in range(len(others)))
-    return Matching(*fields, source, target, indices, confidence, later, closest)

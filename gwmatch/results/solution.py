@@ -15,7 +15,7 @@ from .coupling import Coupling
 
 @dataclass(frozen=True)
 class Stage:
-    name: str  # "costs", "init", "solve" or "refine"
+    name: str  # "costs", "init", "solve", "refine" or "judge"
     method: str
     seconds: float
     status: Status | None = None

@@ -15,8 +15,8 @@ from ..adapters.arrays import on_host
 from ..adapters.features import as_codes
 from ..adapters.frames import categorical_columns, is_missing
 from ..linalg.matrices import BLOCK, Factored, Matrix, Sparse, row_blocks
-from ..linalg.procrustes import Transform, fit
-from ..ot.core.candidates import nearest
+from ..linalg.neighbours import gaps_to, nearest
+from ..linalg.procrustes import Transform, procrustes
 from .coupling import Coupling, like
 
 NEIGHBOURS = 8
@@ -73,7 +73,7 @@ def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Coupling:
     if metric in ("cosine", "correlation"):
         x, y = (normalize(t - t.mean(1, keepdim=True) * (metric != "cosine")) for t in (x, y))
     cols = nearest(x, y, NEIGHBOURS, slack=0)
-    gaps = torch.stack([(x - y[column]).square().sum(1) for column in cols.mT], 1)
+    gaps = gaps_to(x, y, cols)
     shares = (gaps[:, :1] + 1e-300) / (gaps + 1e-300) / mass[known[cols]]
     rows = torch.arange(len(x), device=x.device).repeat_interleave(cols.shape[1])
     mix = Sparse.of(rows, known[cols].flatten(), shares.flatten(), (len(x), len(old)))
@@ -86,7 +86,9 @@ def fitted(plan: Coupling, x: Tensor, y: Tensor, scale: bool, reflect: bool) -> 
     images = plan.times(y - centre) / mass.clamp(min=1e-300)[:, None]
     hidden = (due @ (y - centre).square().sum(1) - mass @ images.square().sum(1)) / mass.sum()
     arrays = (t.cpu().double().numpy() for t in (x, images + centre, mass))
-    found = fit(next(arrays), next(arrays), next(arrays), max(float(hidden), 0), scale, reflect)
+    found = procrustes(
+        next(arrays), next(arrays), next(arrays), max(float(hidden), 0), scale, reflect
+    )
     return found._replace(scale=float(found.scale), residual=float(found.residual))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ... import sizes
 from ..._iterate import Run
 from ..._limits import require_memory
 from ...linalg.matrices import Matrix
@@ -16,7 +17,6 @@ from ..problem import Problem
 from ..search import Search, Start, thorough
 
 DENSE_LIMIT = 16_384**2  # entries of a dense plan: 1 GB in float32, and a step holds several
-BATCH_ENTRIES = 400**2  # smaller problems carry several starts to the end
 
 
 def require_positive(name: str, value: Any, kind: type = Real) -> None:
@@ -55,7 +55,8 @@ class FullRank(Solver):
         if problem.x.weights.is_cpu:
             size = 4 * n * m * problem.x.weights.element_size()
             require_memory(size, f"a dense {n:,} x {m:,} plan", "use solver=gw.LowRank()")
-        search = thorough(problem, keep=min(max(BATCH_ENTRIES // (n * m), 1), 8))
+        # A small problem carries several starts to the end.
+        search = thorough(problem, keep=min(max(sizes.FULL_RANK**2 // (n * m), 1), 8))
         return search, search.rounds[-1].cells
 
     @staticmethod

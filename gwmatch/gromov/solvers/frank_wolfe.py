@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from torch import Tensor
+import torch
 
 from ..._iterate import Run, Step, iterate
-from ...linalg.matrices import Dense, Matrix
+from ...linalg.matrices import Dense, Matrix, Sparse
 from ...ot.core.exact import exact, make_feasible
 from ..problem import Problem
 from ..search import Search, Start
 from .base import FullRank
+
+Oracle = Callable[[Matrix, Matrix], Sparse]  # from a gradient and its plan, to a better plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,33 +35,35 @@ class FrankWolfe(FullRank):
     def run(self, problem: Problem, start: Start | Matrix) -> Run[Matrix]:
         runs = (
             iterate(descend(problem, plan), self.max_iter, self.tol, problem.spread)
-            for plan in self.dense_plans(start)
+            for plan in (make_feasible(Dense(x), *problem.weights) for x in self.dense_plans(start))
         )
         return min(runs, key=lambda run: float(run.loss))
 
 
-def descend(problem: Problem, plan: Tensor, linear: Tensor | None = None) -> Iterator[Step[Matrix]]:
-    """On the loss plus `<linear, P>`. Being quadratic, it has an exact line search."""
+def descend(problem: Problem, plan: Matrix, guess: Oracle | None = None) -> Iterator[Step[Matrix]]:
+    """From a plan with exact marginals. The loss is quadratic, so the line search is exact.
 
-    def visit(plan: Matrix) -> tuple[Dense, Tensor]:
-        gradient, loss = problem.linearize(plan)
-        if linear is None:
-            return Dense(gradient.dense()), loss
-        return Dense(gradient.dense() + linear), loss + plan.inner(Dense(linear))
-
-    state: Matrix = make_feasible(Dense(plan), *problem.weights)
-    gradient, loss = visit(state)
+    Each step heads for an exact linear transport plan, whose duality gap is what is pending. A
+    `guess` at that plan proves no gap, and is taken whole or not at all.
+    """
+    gradient, loss = problem.linearize(plan)
     while True:
-        vertex = exact(gradient.values, *problem.weights)
-        slope = vertex.inner(gradient) - state.inner(gradient)
-        yield Step(state, loss, -slope)
-        ahead, loss_ahead = visit(vertex)
+        if guess is None:
+            gradient = Dense(gradient.dense())
+            vertex = exact(gradient.values, *problem.weights)
+            slope = vertex.inner(gradient) - plan.inner(gradient)
+            yield Step(plan, loss, -slope)
+        else:
+            yield Step(plan, loss)
+            vertex, slope = guess(gradient, plan), torch.zeros_like(loss)
+        ahead, loss_ahead = problem.linearize(vertex)
         curvature = loss_ahead - loss - slope
         if curvature > -slope / 2 > 0:
             t = float(-slope / (2 * curvature))
-            state = Dense(state.dense().lerp(vertex.dense(), t))
-            gradient, loss = Dense(gradient.values.lerp_(ahead.values, t)), loss + t * slope / 2
+            plan = Dense(plan.dense().lerp(vertex.dense(), t))
+            gradient = Dense(gradient.dense().lerp_(ahead.dense(), t))
+            loss = loss + t * slope / 2
         elif loss_ahead <= loss:
-            state, gradient, loss = vertex, ahead, loss_ahead
+            plan, gradient, loss = vertex, ahead, loss_ahead
         else:
             return

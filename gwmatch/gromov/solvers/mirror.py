@@ -14,6 +14,7 @@ from ... import _kernels
 from ..._iterate import Run, iterate
 from ..._limits import require_memory
 from ..._threads import in_parallel, small_steps
+from ...factorize import COST_RANK
 from ...linalg.matrices import Factored, Matrix, empty, wide
 from ...ot.core import lowrank
 from ...ot.core.lowrank import Logits, Side
@@ -73,6 +74,9 @@ class LowRank(Solver):
             hierarchy = Hierarchy.of(problem, cells)
             start = Start(hierarchy, hierarchy.to_cells(start, search.rounds[-1].cells))
         hierarchy, plans = start
+        if problem.pairwise is not None:  # groups see a linear term only through its factors
+            hierarchy = hierarchy.all_features(COST_RANK)
+            problem = hierarchy.problem
         if not problem.balanced:
             return self._relaxed(hierarchy, plans[:1], rank)
         coarse, fine = (

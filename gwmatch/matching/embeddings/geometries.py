@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ... import _kernels
 from ..._threads import in_parallel
-from ...adapters.geodesic import reduce_arcs
+from ...adapters.points import neighbour_graph
 from ...factorize import close_gaps
 from ...gromov.anneal import anneal, steady
 from ...gromov.measure import Measure
@@ -50,10 +50,8 @@ def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
 
 
 def geodesics(points: NDArray, weights: NDArray) -> NDArray:
-    x = torch.from_numpy(points - weights @ points)
-    n, count = len(x), min(max(round(NEIGHBOURHOOD * len(x)), 4) + 1, len(x))
-    gaps, heads = (t.numpy().ravel() for t in torch.cdist(x, x).topk(count, largest=False))
-    links = reduce_arcs(n, np.arange(n).repeat(count), heads, gaps, np.minimum, both_ways=True)
+    n = len(points)
+    links = neighbour_graph(torch.from_numpy(points), max(round(NEIGHBOURHOOD * n), 4))
     return close_gaps(torch.from_numpy(_kernels.path_lengths(links, np.arange(n)))).numpy()
 
 

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ... import sizes
 from ..._iterate import iterate
 from ..._threads import in_parallel, one_thread, small_steps
 from ...adapters.points import held_metric
-from ...factorize import COST_RANK, DENSE_POINTS, build
+from ...factorize import COST_RANK, build
 from ...gromov.anneal import anneal, cooling
 from ...gromov.measure import Measure
 from ...gromov.multiscale import Hierarchy
 from ...gromov.problem import Problem
 from ...gromov.refine import sharpen
 from ...gromov.search import Round, Search, Start, distinct
-from ...gromov.solvers.base import Solver
 from ...linalg.matrices import Dense, Matrix, wide
 from ...ot.core.clouds import ROUGH, scatter
 from ...ot.core.exact import make_feasible
-from ..general.task import Task, refined, squared
-from ..job import Finish, Job, Outcome, start_kinds
+from ..clouds import coordinates, solids
+from ..general import strategy as general
+from ..general.aligned import Aligned
+from ..general.strategy import Descended
+from ..general.task import Task, task_of
+from ..job import Job, Outcome
+from ..strategy import Proposal, Rival, Strategy
 from . import geometries
 
 SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 4),))
@@ -36,30 +39,38 @@ TIGHT = 0.03  # a loss below this share of the spread says that the distances ca
 DIFFUSE = 0.66  # the nearest neighbour over the 64th, in a cloud that fills 10 dimensions
 
 
-def as_noisy(
-    job: Job, points: list[Tensor], solver: Solver | None, init: Any, fine: bool
-) -> list[Finish]:
-    """Different modalities have no unit in common, even if one is only a part."""
-    same_units = job.terms.partial and points[0].shape[1] == points[1].shape[1]
-    bulks = [None, None] if job.terms.partial else points  # a part's strays are not its whole's
-    x, y = map(squared, job.spaces, bulks)
-    task = Task(job, (x, y), same_units, solver, fine)
-    (n, m), start = task.problem.shape, task.start(init)
-    if not isinstance(start, Start):
-        return [partial(task.by_distances, start)]
-    finish: Callable[[Start, Job], Outcome] = task.by_distances
-    if fine and max(n, m) <= DENSE_POINTS:
-        finish = partial(_few_noisy, task, points)
-    elif fine and n != m and task.problem.balanced and _is_diffuse(points[1]):
-        finish = partial(_scattered, task)
-    return [partial(finish, each) for each in _vote(job, points, start, start_kinds(init) or ())]
+def _applies(job: Job) -> str | None:
+    if job.once(coordinates) is None or job.once(solids) is not None:
+        return None
+    return "two clouds that fill more than three dimensions"
+
+
+def _by_vote(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    for start in _vote(task.job, _points(task), task.start):
+        yield Proposal("vote", start)
+
+
+def _refine(task: Task, start: Descended | Matrix | Aligned, job: Job) -> Outcome:
+    n, m = task.problem.shape
+    if isinstance(start, Descended) and isinstance(start.start, Start) and job.options.refine:
+        if max(n, m) <= sizes.DENSE_COST:
+            return _few_noisy(task, start.plan, start.start, job)
+        if n != m and task.problem.balanced and _is_diffuse(_points(task)[1]):
+            return _scattered(task, start.plan, job)
+    return general.refine(task, start, job)
+
+
+def _points(task: Task) -> list[Tensor]:
+    points = coordinates(task.job)
+    assert points is not None
+    return points
 
 
 def _host(values: Tensor) -> NDArray:
     return values.cpu().double().numpy()
 
 
-def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) -> list[Start]:
+def _vote(job: Job, points: list[Tensor], start: Start) -> list[Start]:
     """Each geometry proposes plans, and all judge them. Gives the winner and its close rivals."""
     hierarchy, level = start.hierarchy, start.hierarchy.level(BALLOT_CELLS)
     level = replace(level, x=level.x.densified(), y=level.y.densified())
@@ -75,31 +86,32 @@ def _vote(job: Job, points: list[Tensor], start: Start, kinds: tuple[str, ...]) 
         for geometry in (geometries.log_ranks, geometries.geodesics):
             views.append(geometries.viewed(level, [geometry(*side) for side in sides]))
             small = Hierarchy.of(views[-1], SCREEN.rounds[0].cells)
-            proposals.append(small.to_points(SCREEN.run(small, kinds, job.rng).plans).values)
+            proposals.append(
+                small.to_points(SCREEN.run(small, job.start_kinds, job.rng).plans).values
+            )
         plans = torch.cat(proposals)
         losses = geometries.ballot(views, plans)
     kept = distinct(level, plans, losses, keep=3, margin=1.02, cosine=0.3)
-    job.record("init", "vote of distances, ranks and geodesics")
+    job.log.record("init", "vote of distances, ranks and geodesics")
     return [Start(hierarchy, plan[None].clone()) for plan in kept]
 
 
-def _few_noisy(task: Task, points: list[Tensor], start: Start, job: Job) -> Outcome:
+def _few_noisy(task: Task, plan: Matrix, start: Start, job: Job) -> Outcome:
     """Clouds in many dimensions get a hard plan if they prove to be copies, or else a soft one."""
-    exact, problem, plan = task.exact, task.problem, task.descend(start, job)
+    problem = task.problem
     trial = sharpen(problem, plan, job.rng)
     if trial.history[-1] < TIGHT * problem.spread:
-        return refined(exact, trial.state, job)
-    job.record("refine", "linear transport", trial)
+        return task.refined(trial.state, job)
+    job.log.record("refine", "linear transport", trial)
     if not problem.balanced:  # its marginals have bent to even out distances, not ranks
         plan = Dense(start.hierarchy.to_points(start.plans[:1]).values[0])
-    return _between_modalities(problem, points, plan, job)
+    return _between_modalities(problem, _points(task), plan, job)
 
 
-def _scattered(task: Task, start: Start, job: Job) -> Outcome:
-    gradient = task.problem.linearize(task.descend(start, job))[0]
-    run, closest = scatter(gradient, *task.exact.weights, job.rng)
-    job.record("refine", "monotone plans", run)
-    return job.outcome(task.exact, run.state)._replace(closest=closest)
+def _scattered(task: Task, plan: Matrix, job: Job) -> Outcome:
+    plan, closest = scatter(task.problem.linearize(plan)[0], *task.exact.weights, job.rng)
+    job.log.record("refine", "monotone plans")
+    return job.outcome(task.exact, plan)._replace(closest=closest)
 
 
 def _is_diffuse(x: Tensor) -> bool:
@@ -125,6 +137,17 @@ def _between_modalities(problem: Problem, points: list[Tensor], plan: Matrix, jo
     epsilon = geometries.SOFT * view.spread  # begun warmer, to melt what distances got wrong
     steps = anneal(view, plan, cooling(2 * epsilon, epsilon, 8), SWEEPS, ROUGH)
     run = iterate(steps, STEPS, TOL, view.spread)
-    job.record("refine", "entropic, on ranks", run)
+    job.log.record("refine", "entropic, on ranks", run)
     soft = Dense(run.state.dense())
     return job.outcome(view, make_feasible(soft, *view.marginals(soft)))
+
+
+EMBEDDINGS = Strategy(
+    name="embeddings",
+    applies=_applies,
+    costs=task_of,
+    proposers=(general.by_pins, general.given, general.by_profiles, general.by_terms, _by_vote),
+    descend=general.descend,
+    refine=_refine,
+    judge=general.judge,
+)

@@ -1,43 +1,142 @@
-"""The short route, which `match` and `solve` try first on small inputs without other terms."""
+"""The strategy for any two costs. Those of scans, embeddings and distances borrow its steps."""
 
 from __future__ import annotations
 
-import numpy as np
-import torch
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple, Protocol
 
-from ..._iterate import Run
-from ...linalg.matrices import Sparse
-from ...ot.core.clouds import FAINT
-from ...ot.core.exact import soften
-from ...ot.core.marginals import BALANCED
-from ..job import Job, Outcome
-from ..problems import coordinates, describe
+from ...gromov.refine import sparsify
+from ...gromov.search import Start
+from ...linalg.matrices import Matrix, Sparse, wide
+from ...ot.core.exact import marginal_error
+from ..job import Finish, Job, Outcome
+from ..strategy import GIVEN, Proposal, Proposer, Rival, Strategy
+from . import landmarks
+from .aligned import Aligned, probe, transported
+from .task import Task, task_of
 
-WIDEST = 128  # coordinates up to which a rotation is cheap to fit
+CLEAR, MUTUAL = 0.5, 0.9  # shares of probes, from which the inputs may be copies, and must be
+PROFILES = "distance profiles"
+# Factors on scores. The caller's plan wins ties, and profiles are trusted only between near-copies.
+HANDICAPS = {GIVEN: 0.9, PROFILES: 2.0}
 
 
-def as_copies(job: Job, soft: bool) -> Outcome | None:
-    """If `soft`, points that are as close as the noise share their partners."""
-    from .pins import MOST_POINTS, find_copy
+class Descended(NamedTuple):
+    plan: Matrix
+    start: Start | Matrix
 
-    terms, (n, m), (a, b) = job.terms, map(len, job.spaces), job.weights
-    plain = terms.features is None and terms.rules == BALANCED and not len(terms.anchors[0])
-    if not (plain and n == m == len(a) == len(b) <= MOST_POINTS and a.is_cpu):
-        return None
-    if np.ptp([a.detach().numpy(), b.detach().numpy()]) or any(x.metric.cols for x in job.spaces):
-        return None
-    points = coordinates(job) if soft else None
-    points = points if points and max(x.shape[1] for x in points) <= WIDEST else None
-    A, B = (space.cost.dense().detach().cpu().numpy() for space in job.spaces)
-    found = find_copy(A, B, None if points is None else [x.numpy() for x in points])
-    if found is None:
-        return None
-    job.record("costs", describe(job.spaces))
-    job.record("init", "pins")
-    indices, sure = torch.from_numpy(found.image), torch.ones_like(a)
-    plan = Sparse.one_per_row(indices, a.detach(), n)
-    if soft and found.odds.max() > FAINT:
-        odds = torch.from_numpy(found.odds)
-        plan, sure = soften(plan, Sparse.where_true(odds > FAINT, odds)), 1 / (1 + odds.sum(1))
-    job.record("solve", "FrankWolfe", Run(plan, sure, "converged", [found.loss]))
-    return Outcome(plan, job.weights, None, indices, sure)
+
+class HasJob(Protocol):
+    @property
+    def job(self) -> Job: ...
+
+
+def by_pins(setting: HasJob, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    from .pins import as_copies
+
+    if outcome := setting.job.once(as_copies):
+        yield Proposal("pins", outcome, certain=True)
+
+
+def given(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    if task.job.given_plan is not None:
+        plan = task.job.given_plan.to(task.problem.x.weights.dtype)
+        task.job.log.record("init", GIVEN)
+        # Without refinement the caller wants the solver's own plan, from that very start.
+        yield Proposal(GIVEN, plan, certain=not task.job.options.refine)
+
+
+def by_profiles(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    if not task.job.options.refine:  # a solver's plan could not hold what they find
+        return
+    found = landmarks.by_profiles(task.job, task.typical)
+    task.job.log.record("init", PROFILES)
+    if found is not None:
+        clouds, probes = found
+        if probes.clear >= CLEAR:
+            yield Proposal(PROFILES, clouds, task.job.unguided and probes.mutual >= MUTUAL)
+
+
+def by_terms(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    if task.job.options.refine and task.job.terms.informative:
+        found = landmarks.by_terms(task.job, task.exact, task.typical)
+        task.job.log.record("init", "likely pairs")
+        if found is not None:
+            yield Proposal("likely pairs", found[0])
+
+
+def by_search(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    yield Proposal("search", task.start._replace(plans=task.start.plans[:2]))
+
+
+def descend(task: Task, start: Start | Matrix | Aligned, job: Job) -> Descended | Matrix | Aligned:
+    """A start that already knows single points goes to a solver only if the caller says so."""
+    asked = job.options.solver is not None or not job.options.refine
+    if isinstance(start, Start) or (isinstance(start, Matrix) and asked):
+        return Descended(job.descend(task.problem, task.solver, start).state, start)
+    return start
+
+
+def refine(task: Task, start: Descended | Matrix | Aligned, job: Job) -> Outcome:
+    """A start that knows single points may be better as it is: solvers may see only factors."""
+    if isinstance(start, Descended):
+        if job.options.refine:
+            return task.refined(start.plan, job)
+        return job.outcome(task.problem, start.plan)
+    if isinstance(start, Aligned):
+        first = transported(task.exact, start, "linear transport, by landmarks", job)
+        if _is_hard(first.plan) and not job.terms.informative:
+            return first
+    else:
+        entries = sparsify(start.to(wide(job.device)), *task.exact.weights, job.rng)
+        first = job.outcome(task.exact, entries)
+        if marginal_error(entries, *first.marginals) > 1e-6:
+            return task.refined(start, job)
+    return min(task.refined(first.plan, job), first, key=task.score)
+
+
+def _is_hard(plan: Matrix) -> bool:
+    return isinstance(plan, Sparse) and len(plan.values) == plan.shape[0]
+
+
+def judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
+    """The search's best stands until another start beats it; its close rivals stand with it."""
+    searched = [rival for rival in rivals if isinstance(rival.start, Start)]
+    if len(searched) == len(rivals):
+        return [rival.adopted for rival in searched]
+
+    def promise(rival: Rival) -> float:
+        if not isinstance(rival.start, Aligned):
+            return 0.0
+        rows, cols, *_ = probe(rival.start.x, rival.start.y, task.typical[0])
+        return task.misfit(rows, cols) * HANDICAPS.get(rival.origin, 1) if len(rows) else inf
+
+    def score(rival: Rival) -> float:
+        return task.score(rival.fit) * HANDICAPS.get(rival.origin, 1)
+
+    best = searched[0]
+    promises = {rival: promise(rival) for rival in rivals if rival not in searched}
+    for rival in sorted(promises, key=promises.__getitem__):
+        if promises[rival] <= task.misfit_of(best.fit):
+            best = min(best, rival, key=score)
+
+    def judged(job: Job) -> Outcome:
+        outcome = best.adopted(job)
+        job.log.record("judge", f"{best.origin}, of {len(rivals)} starts")
+        return outcome
+
+    return [judged, *(rival.adopted for rival in searched[1:] if best is searched[0])]
+
+
+def general(*proposers: Proposer[Task]) -> Strategy[Task]:
+    """With more proposers, lent by other strategies."""
+    return Strategy(
+        name="general",
+        applies=lambda job: "any two costs",
+        costs=task_of,
+        proposers=(by_pins, given, *proposers, by_profiles, by_terms, by_search),
+        descend=descend,
+        refine=refine,
+        judge=judge,
+    )

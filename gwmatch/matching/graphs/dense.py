@@ -17,6 +17,7 @@ from ...gromov.problem import Problem
 from ...gromov.refine import point_map, sparsify
 from ...gromov.solvers import frank_wolfe
 from ...linalg.matrices import Dense, Matrix, Sparse
+from ...ot.core.exact import make_feasible
 from ..job import Job
 from . import repair
 from .convex import relax
@@ -49,7 +50,7 @@ def solve_patch(job: Job, directed: bool, A: csr_array, B: csr_array, reward: ND
     return _rounded(job, problem, Dense(plan))
 
 
-def solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
+def solve_crowded(job: Job, pair: Pair) -> NDArray:
     """Where most pairs are edges, a neighbour is no witness, and dense products are cheapest."""
 
     def solve(A: csr_array, B: csr_array, reward: NDArray) -> NDArray:
@@ -57,10 +58,12 @@ def solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
         x, y = (np.sort(side.toarray()) for side in (A, B))
         alike = x @ y.T - np.square(x).sum(1)[:, None] / 2 - np.square(y).sum(1) / 2
         problem, plan = _relaxed(job, pair.directed, A, B, reward + alike)
-        job.record("init", "convex relaxation")
+        job.log.record("init", "convex relaxation")
         linear = torch.from_numpy(reward).to(plan) * (-4 / len(plan))
-        run = iterate(frank_wolfe.descend(problem, plan, linear), STEPS, TOL, problem.spread)
-        job.record("refine", "FrankWolfe", run)
+        start = make_feasible(Dense(plan), *problem.weights)
+        steps = frank_wolfe.descend(problem.with_pairwise(Dense(linear)), start)
+        run = iterate(steps, STEPS, TOL, problem.spread)
+        job.log.record("refine", "FrankWolfe", run)
         return _rounded(job, problem, run.state)
 
     image = repair.solve_part(pair, filled(pair.anchors), np.flatnonzero(pair.anchors < 0), solve)
@@ -69,6 +72,4 @@ def solve_crowded(job: Job, pair: Pair, guess: NDArray | None) -> NDArray:
     worst = kept[: pair.g.size].argsort()[:SUSPECTS]
     thorough = replace(pair, odds=pair.odds._replace(scan=len(pair)))
     climb(thorough, image, worst[pair.anchors[worst] < 0], 1)
-    if guess is not None:
-        repair.splice(pair, image, guess)
     return image

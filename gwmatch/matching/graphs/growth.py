@@ -57,19 +57,22 @@ def first_map(pair: Pair, rng: Generator) -> tuple[Pair, NDArray]:
     best = int(np.argmin([fault.sum() for fault in faults]))
     pair, image = tried[best]
     # A node that conserves all its edges can still gain on weights or features.
-    open_to_gain = (faults[best] > 0) | bool(len(pair.g.arcs) + pair.g.features.size)
+    described = len(pair.g.arcs) + pair.g.features.size + len(pair.g.listed[2])
+    open_to_gain = (faults[best] > 0) | bool(described)
     climb(pair, image, np.flatnonzero(open_to_gain & (pair.anchors < 0)))
     return pair, image
 
 
-def from_guess(pair: Pair, guess: NDArray) -> NDArray:
-    """Keep the pairs of a rough map that conserve their edges, and grow the rest again."""
+def anchored(pair: Pair, guess: NDArray) -> NDArray:
+    """A rough, partial map as a permutation that keeps the anchors."""
     guess = np.pad(guess, (0, len(pair) - len(guess)), constant_values=-1)
-    fixed = pair.anchors >= 0
-    guess = filled(np.where(fixed, pair.anchors, np.where(np.isin(guess, pair.anchors), -1, guess)))
-    if pair.crowded:
-        return guess
-    return complete(pair, np.where(fixed | (pair.faults(guess) == 0), guess, -1))
+    guess[np.isin(guess, pair.anchors)] = -1
+    return filled(np.where(pair.anchors >= 0, pair.anchors, guess))
+
+
+def regrown(pair: Pair, image: NDArray) -> NDArray:
+    """Keep the pairs of a map that conserve their edges, and grow the rest again."""
+    return complete(pair, np.where((pair.anchors >= 0) | (pair.faults(image) == 0), image, -1))
 
 
 def restart(pair: Pair, rng: Generator) -> NDArray:

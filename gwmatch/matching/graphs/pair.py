@@ -16,7 +16,7 @@ from ..._threads import in_parallel
 from .signatures import signatures
 
 # The weight of each kind of evidence: see `Odds`. Results change little within a factor of 2.
-WITNESS, SIGNATURE, ALIKE, FEATURE, DOUBT = 2.0, 2.0, 3.0, 4.0, 1.0
+WITNESS, SIGNATURE, ALIKE, DOUBT = 2.0, 2.0, 3.0, 1.0
 REGION_MISS = 2.0
 CROWDED, FEW_NODES = 0.25, 30  # the density from which all but tiny graphs are solved densely
 AGREED = 0.6  # edges whose weights agree less well count as faults
@@ -29,6 +29,7 @@ class Attributed(NamedTuple):
     directed: bool
     features: NDArray  # (n, d), where d may be 0
     edge_labels: csr_array | None  # positive codes, the same both ways
+    listed: csr_array | None  # evidence against pairs with the other side; for them, if negative
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,7 @@ def inverse(image: NDArray, size: int | None = None) -> NDArray:
     return owner[:-1]
 
 
-def lay_out(x: Attributed, y: Attributed, anchors: NDArray, alpha: float, rng: Generator) -> Pair:
+def lay_out(x: Attributed, y: Attributed, anchors: NDArray, feature: float, rng: Generator) -> Pair:
     sides, size = (x, y), max(x.strengths.shape[0], y.strengths.shape[0])
     strengths, links = zip(
         *in_parallel(lambda side: _padded(side.strengths, size), sides, x.strengths.nnz)
@@ -110,14 +111,22 @@ def lay_out(x: Attributed, y: Attributed, anchors: NDArray, alpha: float, rng: G
             np.zeros((0, 3), np.float32) if plain else _arcs(links[k], strengths[k], side),
             described[k],
             features[k],
+            _compressed(side.listed),
             side.strengths.shape[0],
             float(misses[k]),
         )
         for k, side in enumerate(sides)
     )
-    odds = Odds(WITNESS, SIGNATURE, ALIKE, FEATURE * (1 - alpha) / alpha, DOUBT, _scan(links))
+    bonus = -feature * float(g.listed[2].min(initial=0))
+    odds = Odds(WITNESS, SIGNATURE, ALIKE, feature, bonus, DOUBT, _scan(links))
     anchors = np.pad(anchors, (0, size - len(anchors)), constant_values=-1)
     return Pair(g, h, odds, strengths, links, directed, anchors)
+
+
+def _compressed(table: csr_array | None) -> tuple[NDArray, NDArray, NDArray]:
+    table = csr_array((1, 1)) if table is None else table.tocsr().sorted_indices()
+    starts = table.indptr.astype(np.int64)
+    return starts, table.indices.astype(np.int32), table.data.astype(np.float32)
 
 
 def _padded(strengths: csr_array, size: int) -> tuple[csr_array, csr_array]:

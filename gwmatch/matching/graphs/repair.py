@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
+from ... import sizes
 from ..._iterate import Step
 from ..._kernels import alignment
 from .growth import climb, complete, filled, restart
@@ -23,8 +24,7 @@ FAN_OUT = 6  # a node of higher degree passes the freeing on less often
 LOOKALIKES = 16  # faulty nodes whose lookalikes are freed too, every other round
 PATCH, PATCHES = 400, 3  # nodes in one dense problem, and such problems in a round
 TINY = 12  # fewer free nodes are regrown faster than the dense solver starts
-WHOLE = 2500  # up to this size a failed map is solved densely as a whole, once
-LOST, RESTARTS = 0.1, 5000  # with this share of faults, graphs up to this size also restart
+LOST = 0.1  # the share of faults from which growth starts again
 PATIENCE = 6  # rounds over which the gain is judged; twice as many once faults are FEW
 FEW = 0.02
 STUCK = 5  # in a small graph, this many faults point to a misplaced module and earn more rounds
@@ -36,12 +36,13 @@ DenseSolver = Callable[[csr_array, csr_array, NDArray], NDArray]
 def mend(pair: Pair, image: NDArray, solver: DenseSolver, rng: Generator) -> Iterator[Step[None]]:
     """Improve the map in place. The loss is the number of edges that it fails to conserve."""
     movable, edges, history = pair.anchors < 0, len(pair.g.heads) / 2, []
-    may_solve_whole, may_restart = len(pair) <= WHOLE, len(pair) <= RESTARTS and movable.all()
+    may_solve_whole = len(pair) <= sizes.WHOLE_GRAPH
+    may_restart = len(pair) <= sizes.RESTARTED_GRAPH and movable.all()
     for turn in count():
         faults = pair.faults(image)
         history.append(float(faults.sum()) / 2)
         patience = PATIENCE * (2 if history[-1] < FEW * edges else 1)
-        if len(pair) <= WHOLE and STUCK <= history[-1] < FEW * edges:
+        if len(pair) <= sizes.WHOLE_GRAPH and STUCK <= history[-1] < FEW * edges:
             patience *= 3
         pending = history[-patience - 1] - history[-1] if turn >= patience else np.inf
         yield Step(None, torch.tensor(history[-1]), pending)

@@ -1,33 +1,31 @@
-"""`match` between two graphs: what goes into their refinement, and what comes out."""
+"""`match` between two graphs: maps grown along edges, merged where each is best, and repaired."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from operator import call
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
-from ..._iterate import iterate
-from ..._threads import in_parallel
-from ...adapters.features import Features, as_codes
-from ...adapters.geodesic import reduce_arcs
-from ...adapters.graph import Graph
-from ...gromov.problem import loss_of_map
-from ...linalg.matrices import Sparse
-from ..job import Job, Outcome
-from ..terms import Terms
+from ..._iterate import Run, iterate
+from ...ot.core.exact import marginal_error
+from ...ot.core.marginals import BALANCED
+from ..general.strategy import general
+from ..general.task import Task
+from ..job import Finish, Job, Outcome
+from ..maps import partners
+from ..pipeline import run
+from ..strategy import GIVEN, Proposal, Rival, Strategy
+from ..terms import NO_TERMS
 from . import repair
 from .confidence import confidence
 from .dense import solve_crowded, solve_patch
-from .growth import climb, first_map, from_guess
-from .pair import Attributed, Pair, inverse, lay_out
-from .symmetry import Symmetry
+from .growth import climb, regrown
+from .networks import Networks, graphs_of, networks_of
+from .pair import Pair
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000  # past this, shortest paths cost more than growth itself
@@ -35,109 +33,117 @@ ROUNDS = 100  # of repair, at most
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
 
-class Hints(NamedTuple):
-    features: Features | None
-    alpha: float
-    anchors: NDArray
-    edge_labels: list[csr_array] | None
-
-
-def read_hints(x: Graph, y: Graph, terms: Terms, edge_labels: str | None) -> Hints:
-    anchors = np.full(len(x), -1)
-    anchors[terms.anchors[0]] = terms.anchors[1]
-    labels = None
-    if edge_labels is not None:
-        listed = x.edge_values(edge_labels, "source"), y.edge_values(edge_labels, "target")
-        codes = np.split(1 + as_codes([*listed[0], *listed[1]], "edge_labels"), [len(listed[0])])
-        labels = [
-            reduce_arcs(len(graph), graph.edges.tails, graph.edges.heads, code, np.maximum, True)
-            for graph, code in zip((x, y), codes)
-        ]
-    return Hints(terms.features, terms.alpha, anchors, labels)
-
-
-def align(
-    job: Job, graphs: tuple[Graph, Graph], hints: Hints, coarse: Callable[[], NDArray], asked: bool
-) -> Outcome:
-    """`coarse` gives a rough map from shortest paths. It runs if `asked` for, or if it may help."""
-    seed = int(torch.randint(2**30, (), generator=job.rng))
-    rng, sides = np.random.default_rng(seed), _sides(graphs, hints)
-    (n, m), anchors = map(len, graphs), hints.anchors
-    flip = (sides[0].strengths.nnz, n) > (sides[1].strengths.nnz, m)
-    if flip:
-        sides, anchors = sides[::-1], inverse(anchors, m)
-    pair = lay_out(sides[0], sides[1], anchors, max(hints.alpha, 1e-3), rng)
-    job.record(
-        "costs", "adjacency, " + "; ".join(dict.fromkeys(g.describe("strength") for g in graphs))
-    )
-
-    def guess() -> NDArray:
-        return from_guess(pair, inverse(coarse(), m) if flip else coarse())
-
-    grown = None
-    if len(pair.g.heads) == len(pair.h.heads) or pair.crowded:
-        symmetry = Symmetry(pair)
-    else:  # not copies, so growth need not wait to hear that
-        tasks = partial(first_map, pair, rng), partial(Symmetry, pair)
-        grown, symmetry = in_parallel(call, tasks, len(pair.g.heads))
-    image = None if grown else symmetry.isomorphism(seed)
-    exact = image is not None
-    if image is None and pair.crowded:
-        image = solve_crowded(job, pair, guess() if asked else None)
-    else:
-        if image is None:
-            pair, image = grown or first_map(pair, rng)
-        job.record("init", "colour refinement" if exact else "growth from seeds")
-        # In lattices every place looks alike, and only the global arrangement tells.
-        if asked or (_is_long(pair) and pair.faults(image).sum() > ASTRAY * len(pair.g.heads)):
-            repair.splice(pair, image, guess())
-        steps = repair.mend(pair, image, partial(solve_patch, job, pair.directed), rng)
-        job.record(
-            "refine", "local repair", iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
+def _applies(job: Job) -> str | None:
+    whole = job.terms.rules == BALANCED and all(kept is None for kept in job.supports)
+    if len(graphs_of(job)) == 2 and whole and job.options.refine and job.options.one_to_one:
+        return "two whole graphs, matched one to one"
+    if job.options.edge_labels is not None:
+        raise ValueError(
+            "edge_labels needs two whole graphs, matched one to one with refinement, whose "
+            "nodes all have weight"
         )
-        if not exact:  # settle the ties, which need no fault nearby
+    return None
+
+
+def _by_structure(networks: Networks, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    found = {"colour refinement": networks.image, "growth from seeds": networks.grown}
+    for origin, image in found.items():
+        if image is not None:
+            networks.job.log.record("init", origin)
+            yield Proposal(origin, image)
+    if networks.pair.crowded and (not networks.exact or len(networks.pair.g.listed[2])):
+        yield Proposal("convex relaxation", solve_crowded(networks.job, networks.pair))
+
+
+def _by_shortest_paths(networks: Networks, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    """In lattices every place looks alike, and only the global arrangement tells."""
+    job, pair = networks.job, networks.pair
+    init = job.options.init if job.given_plan is None else None
+    asked = job.options.solver is not None or init is not None
+    astray = not networks.exact and pair.faults(rivals[0].start).sum() > ASTRAY * len(pair.g.heads)
+    if asked or (astray and _is_long(pair)):
+        part = replace(job, terms=NO_TERMS, options=job.options._replace(init=init))
+        outcome = run(part, [general()]).finalists[0](part)
+        image = networks.inward(partners(part, outcome, True).cpu().numpy())
+        yield Proposal("shortest paths", image if pair.crowded else regrown(pair, image))
+
+
+def _given(networks: Networks, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    job = networks.job
+    if (plan := job.given_plan) is not None:
+        indices = partners(job, Outcome(plan, plan.marginals()), True)
+        image = networks.inward(indices.cpu().numpy())
+        job.log.record("init", GIVEN)
+        if not networks.pair.crowded:
+            yield Proposal(GIVEN, regrown(networks.pair, image))
+        yield Proposal(GIVEN, image)
+
+
+def _refine(networks: Networks, image: NDArray, job: Job) -> NDArray:
+    """Trades at a map's faults, so that its parts compete at their best."""
+    pair = networks.pair
+    climb(pair, image, np.flatnonzero((pair.faults(image) > 0) & (pair.anchors < 0)))
+    return image
+
+
+def _judge(networks: Networks, rivals: Sequence[Rival]) -> list[Finish]:
+    """Part by part: each goes to the map that does best there, and in a tie to the later one."""
+    image = rivals[0].start
+    for rival in rivals[1:]:
+        repair.splice(networks.pair, image, rival.fit)
+    return [partial(_finish, networks, image)]
+
+
+def _finish(networks: Networks, image: NDArray, job: Job) -> Outcome:
+    pair, symmetry, rng = networks.pair, networks.symmetry, networks.rng
+    if networks.exact or not pair.crowded:
+        steps = repair.mend(pair, image, partial(solve_patch, job, pair.directed), rng)
+        repaired = iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
+        if not networks.exact:  # settle the ties, which need no fault nearby
             climb(pair, image, np.flatnonzero(pair.surplus(image) & (pair.anchors < 0)))
-    sure = 1 / symmetry.twins(image) if exact else confidence(pair, image, symmetry, rng)
-    if flip:
-        image = inverse(image)
-        sure = sure[image]
-    return _outcome(job, graphs, hints, np.where(image < m, image, -1)[:n], sure[:n])
-
-
-def _sides(graphs: tuple[Graph, Graph], hints: Hints) -> list[Attributed]:
-    n, m = map(len, graphs)
-    points = np.zeros((n + m, 0)) if hints.features is None else hints.features.points()
-    labels = hints.edge_labels or [None, None]
-    in_parallel(lambda graph: graph.strengths, graphs, len(graphs[0].edges.tails))
-    return [
-        Attributed(graph.strengths, graph.directed, features, label)
-        for graph, features, label in zip(graphs, np.split(points, [n]), labels)
-    ]
+        job.log.record("refine", "local repair", repaired)
+    copies = networks.exact and not len(pair.g.listed[2])
+    sure = 1 / symmetry.twins(image) if copies else confidence(pair, image, symmetry, rng)
+    job.log.record("judge", "confidence")
+    return networks.outcome(image, sure)
 
 
 def _is_long(pair: Pair) -> bool:
     """Whether shortest paths will compress: far longer than in a small world, and affordable."""
-    links, far = pair.links[0], np.diff(pair.g.starts).argmax()
+    from scipy.sparse.csgraph import dijkstra
+
+    links = pair.links[0]
     if not 0.9 * len(pair) <= min(pair.g.size, pair.h.size) or links.nnz > LONG_ARCS:
         return False
-    hops = dijkstra(links, indices=far)
+    hops = dijkstra(links, indices=np.diff(pair.g.starts).argmax())
     return bool(hops[np.isfinite(hops)].max() > 2 * np.log2(len(pair)))
 
 
-def _outcome(
-    job: Job, graphs: tuple[Graph, Graph], hints: Hints, indices: NDArray, sure: NDArray
-) -> Outcome:
-    """Each matched pair has the same mass, and the larger graph's other nodes have none."""
-    rows, like = np.flatnonzero(indices >= 0), job.weights[0]
-    cols, (n, m) = indices[rows], map(len, graphs)
-    found, confident = torch.from_numpy(indices).to(job.device), sure * (indices >= 0)
-    plan = Sparse.one_per_row(found, like.new_full((n,), 1 / len(rows)), m).where(found >= 0)
+GRAPHS = Strategy(
+    name="graphs",
+    applies=_applies,
+    costs=networks_of,
+    proposers=(_by_structure, _by_shortest_paths, _given),
+    refine=_refine,
+    judge=_judge,
+)
 
-    def loss() -> float:
-        structure = loss_of_map(graphs[0].strengths, graphs[1].strengths, rows, cols)
-        if hints.features is None:
-            return structure
-        misfit = float(hints.features.cost(rows, n + cols).mean())
-        return hints.alpha * structure + (1 - hints.alpha) * misfit
 
-    return Outcome(plan, plan.marginals(), loss, found, torch.from_numpy(confident).to(like))
+def along_edges(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    """A proposer for the general strategy, where both costs are sparse or come from graphs."""
+    job = task.job
+    if not job.options.refine or task.links is None:
+        return
+    problem = task.exact
+    networks = Networks(job, task.links, [not problem.x.symmetric, not problem.y.symmetric])
+    image = networks.image if networks.grown is None else networks.grown
+    job.log.record("init", "growth from seeds")
+    if image is None:
+        return
+    plan = networks.plan(image)
+    feasible = marginal_error(plan, *problem.marginals(plan)) < 1e-6
+    if networks.exact and feasible and job.unguided:
+        job.log.record("refine", "isomorphism", Run(plan, torch.zeros(()), "converged", [0.0]))
+        yield Proposal("colour refinement", job.outcome(problem, plan), certain=True)
+    else:
+        yield Proposal("growth from seeds", plan)

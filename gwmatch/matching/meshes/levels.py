@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
+from ..._kernels.trees import nearest
 from ...adapters.mesh import Surface
 from ...gromov.multiscale import Cells
 from ...space import Space
@@ -40,7 +40,7 @@ class Levels:
         vertex = np.full(len(points), -1)
         vertex[nodes[::-1]] = self.support[::-1]
         if (lacking := vertex < 0).any():
-            vertex[lacking] = self.support[KDTree(points[nodes]).query(points[lacking])[1]]
+            vertex[lacking] = self.support[nearest(points[lacking], points[nodes], 1)[1][:, 0]]
         return vertex
 
     @cached_property

@@ -12,7 +12,8 @@ from torch import Tensor
 from ..._iterate import Run, iterate
 from ...gromov.multiscale import Hierarchy
 from ...linalg.matrices import Dense, Factored
-from ...ot.core.candidates import SEARCH_AXES, embed
+from ...linalg.neighbours import SEARCH_AXES
+from ...ot.core.candidates import embed
 from . import zoomout
 from .arap import Fit, Side, bend, walk
 from .levels import Levels
@@ -21,6 +22,7 @@ PATCHES = 400  # cells on which maps are judged: several around each limb
 # Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
 COARSE, FINE = (40, 5e-3), (100, 1e-3)
 MIRROR = 0.1  # what a mirrored map adds to twice its misfit, so that it wins only if nothing fits
+TIE, SLACK = 1.1, 0.005  # scores within this factor, and then this margin, are about as good
 ASTRAY = 0.1  # as a share of the root of the area: a point this far off has gone elsewhere
 
 
@@ -32,6 +34,7 @@ class Candidate:
     frames: tuple[Tensor, Tensor] | None  # that align the eigenfunctions; a part has none
     score: float  # about 0.05 between poses, and over 0.15 for a map that is torn
     mirrored: bool
+    given: bool  # by the caller, whose choice among mirror images and close rivals stands
 
 
 class Pair:
@@ -57,7 +60,7 @@ class Pair:
         x, y = self._sides
         return [x._replace(scale=-x.scale) if mirrored else x, y]
 
-    def judge(self, plans: Tensor) -> list[Candidate]:
+    def judge(self, plans: Tensor, given: bool = False) -> list[Candidate]:
         """From a batch of plans between cells; best first."""
         lifted, frames = Dense(self.hierarchy.lift(plans, self.level)), None
         p, q = (side.cpu().float() for side in lifted.marginals())
@@ -67,21 +70,25 @@ class Pair:
         else:
             x, y = self.patches
             forth, back, *frames = zoomout.zoomout(x, y, lifted.values.cpu().float(), self.guide)
-        scores, mirrored = self._score(forth, back, p, q)
+        scores, mirrored = self._score(forth, back, p, q, given)
         return [
             Candidate(
                 *(plans[k], (p[k], q[k]), (forth[k], back[k])),
                 None if frames is None else (frames[0][k], frames[1][k]),
-                *(float(scores[k]), bool(mirrored[k])),
+                *(float(scores[k]), bool(mirrored[k]), given),
             )
             for k in scores.argsort(stable=True)
         ]
 
-    def _score(self, forth: Tensor, back: Tensor, p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+    def _score(
+        self, forth: Tensor, back: Tensor, p: Tensor, q: Tensor, given: bool
+    ) -> tuple[Tensor, Tensor]:
         x, y = self.patches
         misfit = (zoomout.misfit(x, y, forth) * p).sum(2) + (zoomout.misfit(y, x, back) * q).sum(2)
         proper, reflected = misfit / 2
         scores = torch.minimum(proper, 2 * reflected + MIRROR)
+        if given:
+            scores = (torch.minimum(proper, reflected) - SLACK) / TIE
         if self.guide is not None:
             scores += (self.guide[torch.arange(len(x.points)), forth] * p).sum(1)
         if len(self.anchors[0]):
@@ -107,7 +114,7 @@ class Pair:
             torch.from_numpy(self.patch_of[1 - k][partner[self.node_of[k]]])
             for k, partner in enumerate((run.state.forth, run.state.back))
         )
-        score = self._score(to[None], fro[None], *candidate.masses)[0]
+        score = self._score(to[None], fro[None], *candidate.masses, candidate.given)[0]
         return replace(candidate, maps=(to, fro), score=float(score)), run
 
     def _places(self, candidate: Candidate) -> list[NDArray]:

@@ -6,6 +6,8 @@ distances to its points do not drown in the gaps between samples.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +21,10 @@ from torch import Tensor
 from ..._kernels import poses as kernel
 from ..._threads import in_parallel
 from ...gromov.multiscale import Cells
-from ...linalg.matrices import gram
-from ...linalg.procrustes import fit
-from ..strays import drawn_in
+from ...linalg.procrustes import procrustes
 
-THIN = 0.01  # the share of its variance that a scan may have outside three dimensions
 SAMPLE = 3000  # points that polish a pose
+GLANCE = 200  # points that are enough to rank poses roughly
 FEW = 300  # points whose polishing holds Python's lock too often for a second thread to help
 GUESSES = 20_000  # random poses for a part, whose plans between cells can be ambiguous
 # Of each round that screens them: the points, the steps, and the poses that go on.
@@ -69,96 +69,101 @@ class Scan(NamedTuple):
         return mean, max(squares - mean @ mean, 0.0) ** 0.5
 
 
-class Task(NamedTuple):
-    x: Scan
+@dataclass(frozen=True, eq=False)
+class Scene:
+    x: Scan  # the side that moves
     y: Scan
     shares: list[float]  # of each side, how much has partners
     whole: bool  # then the scale is free
     handed: bool  # whether a reflection means something: not if the axes were ours to choose
     anchors: list[NDArray]
 
+    @cached_property
+    def radius(self) -> float:
+        """Of the side that moves, once it has moved."""
+        return (self.y if self.whole else self.x).moments()[1]
 
-def in_three_dimensions(points: Tensor) -> NDArray | None:
-    """Centred; None if they do not fit."""
-    x = points - points.mean(0)
-    if x.shape[1] > 3:
-        if x.shape[1] > 256:
-            return None
-        tame = drawn_in(x, x)
-        values, vectors = torch.linalg.eigh(gram(tame - tame.mean(0), tame))
-        if values[:-3].sum() > THIN * values.sum():
-            return None
-        x = x @ vectors[:, -3:].to(x)
-    return torch.nn.functional.pad(x, (0, 3 - x.shape[1])).cpu().double().numpy()
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.y.points, balanced_tree=False)
+
+    @cached_property
+    def sample(self) -> NDArray:
+        return self.x.sample(SAMPLE)
+
+    @property
+    def kept(self) -> float:
+        """The share of the side that moves which must lie on the other."""
+        return 1.0 if self.shares[0] == 1 else INNER * self.shares[0]
+
+    def residuals(self, poses: NDArray, count: int = SAMPLE) -> NDArray:
+        points = self.sample if count == SAMPLE else self.x.sample(count)
+        return np.array([_residual(self.tree, apply(pose, points), self.kept) for pose in poses])
 
 
 def apply(pose: NDArray, points: NDArray) -> NDArray:
     return points @ np.swapaxes(pose[..., :3], -1, -2) + pose[..., None, :, 3]
 
 
-def poses(task: Task, plans: Tensor, rng: np.random.Generator) -> list[tuple[NDArray, float]]:
-    """The best pose and different ones about as good, each with its residual.
-
-    There are none if the clouds are not rigid copies.
-    """
-    x, y = task.x, task.y
-    (mean_x, radius), (mean_y, size) = x.moments(), y.moments()
-    if not (radius and size):
-        return []
+def from_plans(scene: Scene, plans: Tensor) -> NDArray:
+    """The poses that fit a batch of plans between cells, after the one that fits the anchors."""
+    x, y = scene.x, scene.y
     batch = plans.cpu().double().numpy() + 1e-300
-    masses, there = batch.sum(2), y.centres(batch.shape[2])
-    fitted = fit(
-        x.centres(batch.shape[1]), batch @ there / masses[..., None], masses, 0, False, True
-    )
-    turns, shifts = fitted.rotation, fitted.translation
-    if task.whole:
-        turns, radius = turns * (size / radius), size
-        shifts = mean_y - turns @ mean_x
-    found = np.concatenate([turns, shifts[..., None]], 2)
-    kept = 1.0 if task.shares[0] == 1 else INNER * task.shares[0]
-    tree, sample = KDTree(y.points, balanced_tree=False), x.sample(SAMPLE)
-    found = np.concatenate([_by_anchors(task), found])
-    if not task.whole:
-        found = np.concatenate([_by_fingerprints(x.points, tree), found])
-        misses = np.array([_residual(tree, apply(pose, x.sample(200)), kept) for pose in found])
-        sure = _distinct(task, found, misses, radius, TIE)
-        proper = not task.handed or np.linalg.det(sure[0, :, :3]) > 0
-        # A perfect fit needs no guessing, unless it is a reflection that a rotation could match.
-        if _residual(tree, apply(sure[0], sample), kept) < ROUNDING * radius and proper:
-            found = sure
-        else:
-            screened = _distinct(task, *_screen(task, found, kept, rng), radius, MIRROR_PART)
-            found = np.concatenate([sure[:1], screened])
+    masses = batch.sum(2)
+    images = batch @ y.centres(batch.shape[2]) / masses[..., None]
+    turns, _, shifts, _ = procrustes(x.centres(batch.shape[1]), images, masses, 0, False, True)
+    if scene.whole:
+        mean, radius = x.moments()
+        turns = turns * (scene.radius / radius)
+        shifts = y.moments()[0] - turns @ mean
+    return np.concatenate([_by_anchors(scene), np.concatenate([turns, shifts[..., None]], 2)])
 
-    def polished(found: NDArray) -> NDArray:
-        work = 2**20 * (len(sample) > FEW)
-        return np.array(
-            in_parallel(lambda p: _polish(p, sample, tree, kept, task.whole), list(found), work)
-        )
 
-    misses = polished(found)
-    if task.whole:  # the search's cells are too coarse to tell the sides of a thin shape apart
-        flips = _flipped(found[misses.argmin()], sample)
-        some = np.array([_residual(tree, apply(pose, x.sample(200)), kept) for pose in flips])
-        flips = flips[1:][some[1:] < MIRROR_PART * some[0] + CLOSE * radius]
-        found, misses = np.concatenate([found, flips]), np.r_[misses, polished(flips)]
-    found = _distinct(task, found, misses, radius, TIE)
-    residuals = [_residual(tree, apply(pose, sample), kept) for pose in found]
-    spacing = _residual(tree, y.sample(SAMPLE), 1.0, 2)
-    rigid = residuals[0] <= max(SPACINGS * spacing, CLOSE * radius)
-    if rigid and task.whole:  # the source must also cover the target
-        moved = apply(found[0], x.sample(10 * SAMPLE))
-        back = KDTree(moved)
-        allowed = max(
-            SPACINGS * _residual(back, moved[:: len(moved) // SAMPLE + 1], 1.0, 2), CLOSE * radius
-        )
-        rigid = _residual(back, y.sample(SAMPLE), 1.0) <= allowed
-    telling = spacing <= SPARSE * radius or residuals[0] <= SPARSE * spacing
-    return list(zip(found, residuals)) if rigid and telling else []
+def placements(scene: Scene, found: NDArray, rng: np.random.Generator) -> NDArray:
+    """For a part, whose plans between cells can mislead: the best of those poses and many more."""
+    found = np.concatenate([_by_fingerprints(scene.x.points, scene.tree), found])
+    sure = distinct(scene, found, scene.residuals(found, GLANCE), TIE)
+    proper = not scene.handed or np.linalg.det(sure[0, :, :3]) > 0
+    # A perfect fit needs no guessing, unless it is a reflection that a rotation could match.
+    if proper and scene.residuals(sure[:1])[0] < ROUNDING * scene.radius:
+        return sure
+    return np.concatenate([sure[:1], distinct(scene, *_screen(scene, found, rng), MIRROR_PART)])
+
+
+def flips(scene: Scene, pose: NDArray) -> NDArray:
+    """The pose's promising twins: cells are too coarse to tell the sides of a thin shape apart."""
+    twins = _flipped(pose, scene.sample)
+    residuals = scene.residuals(twins, GLANCE)
+    return twins[1:][residuals[1:] < MIRROR_PART * residuals[0] + CLOSE * scene.radius]
+
+
+def icp(scene: Scene, poses: NDArray) -> NDArray:
+    """Point-to-plane ICP on each pose, in place. Gives their misses."""
+    sample, tree = scene.sample, scene.tree
+
+    def polish(pose: NDArray) -> float:
+        return _polish(pose, sample, tree, scene.kept, scene.whole)
+
+    return np.array(in_parallel(polish, list(poses), 2**20 * (len(sample) > FEW)))
+
+
+def is_rigid(scene: Scene, pose: NDArray, residual: float) -> bool:
+    """Whether the clouds coincide in this pose, as far as their sampling can tell."""
+    x, y, radius = scene.x, scene.y, scene.radius
+    spacing = _residual(scene.tree, y.sample(SAMPLE), 1.0, 2)
+    telling = spacing <= SPARSE * radius or residual <= SPARSE * spacing
+    if not (telling and residual <= max(SPACINGS * spacing, CLOSE * radius)):
+        return False
+    if not scene.whole:
+        return True
+    moved = apply(pose, x.sample(10 * SAMPLE))  # the source must also cover the target
+    back = KDTree(moved)
+    spacing = _residual(back, moved[:: len(moved) // SAMPLE + 1], 1.0, 2)
+    return _residual(back, y.sample(SAMPLE), 1.0) <= max(SPACINGS * spacing, CLOSE * radius)
 
 
 def _fitted(x: NDArray, images: NDArray, scale: bool) -> NDArray:
-    turn, factor, shift, _ = fit(x, images, np.ones(images.shape[:-1]), 0, scale, True)
+    turn, factor, shift, _ = procrustes(x, images, np.ones(images.shape[:-1]), 0, scale, True)
     return np.concatenate([turn * factor[:, None, None], shift[..., None]], 2)
 
 
@@ -170,11 +175,11 @@ def _flipped(pose: NDArray, x: NDArray) -> NDArray:
     return np.concatenate([turns, (apply(pose, mean[None]) - turns @ mean)[..., None]], 2)
 
 
-def _by_anchors(task: Task) -> NDArray:
-    x, y = task.x.points[task.anchors[0]], task.y.points[task.anchors[1]]
+def _by_anchors(scene: Scene) -> NDArray:
+    x, y = scene.x.points[scene.anchors[0]], scene.y.points[scene.anchors[1]]
     if len(x) < 3 or not (np.ptp(x, axis=0).any() and np.ptp(y, axis=0).any()):
         return np.zeros((0, 3, 4))
-    return _fitted(x[None], y[None], task.whole)
+    return _fitted(x[None], y[None], scene.whole)
 
 
 def _by_fingerprints(x: NDArray, tree: KDTree) -> NDArray:
@@ -218,27 +223,25 @@ def _polish(pose: NDArray, x: NDArray, tree: KDTree, kept: float, scale: bool) -
     return miss * size / np.linalg.norm(pose[:, :3])
 
 
-def _screen(
-    task: Task, found: NDArray, kept: float, rng: np.random.Generator
-) -> tuple[NDArray, NDArray]:
+def _screen(scene: Scene, found: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
     """Add random poses that put a region of one side on a region of the other, and thin them."""
     turns = Rotation.from_quat(rng.normal(size=(GUESSES, 4))).as_matrix()
-    turns[:: 4 if task.handed else 2] *= -1
+    turns[:: 4 if scene.handed else 2] *= -1
     middles = []
-    for scan, share in zip((task.x, task.y), task.shares):
+    for scan, share in zip((scene.x, scene.y), scene.shares):
         some = scan.sample(256)
         region = KDTree(some).query(some, range(1, max(round(share * len(some)), 1) + 1))[1]
         middles.append(some[region].mean(1)[rng.integers(len(some), size=GUESSES), :, None])
     guesses = np.concatenate([turns, middles[1] - turns @ middles[0]], 2)
-    y = task.y.sample(2 * SAMPLE)
+    y = scene.y.sample(2 * SAMPLE)
     planes, pitch = _planes(KDTree(y), np.arange(len(y))), np.ptp(y, axis=0) / (GRID - 1)
     box = np.stack([y.min(0), pitch.clip(1e-3 * pitch.max())])
     grid = np.full((GRID,) * 3, -1, np.int32)
     grid[*((y - box[0]) / box[1]).astype(int).T] = np.arange(len(y))
     grid = grid[*distance_transform_edt(grid < 0, box[1], False, True)]
     for count, steps, survivors in ROUNDS:
-        x, guesses = task.x.sample(count), np.concatenate([found, guesses])
-        keep = max(round(kept * len(x)), 1)
+        x, guesses = scene.x.sample(count), np.concatenate([found, guesses])
+        keep = max(round(scene.kept * len(x)), 1)
 
         def run(part: NDArray, x: NDArray = x, keep: int = keep, steps: int = steps) -> NDArray:
             return kernel.screen(part, x, planes, grid, box, keep, steps)
@@ -253,21 +256,22 @@ def _screen(
     return guesses, misses
 
 
-def _distinct(task: Task, found: NDArray, misses: NDArray, radius: float, margin: float) -> NDArray:
+def distinct(scene: Scene, found: NDArray, misses: NDArray, margin: float) -> NDArray:
     """Those within the margin of the best, which must also suit the anchors.
 
     A reflection comes first only if it is better; for a part, far better, since the mirror
     image of any part of a symmetric object fits that object too.
     """
+    radius = scene.radius
     badness = misses + ROUNDING * radius
-    tails, heads = task.anchors
+    tails, heads = scene.anchors
     if len(tails):
-        gaps = np.linalg.norm(apply(found, task.x.points[tails]) - task.y.points[heads], axis=2)
+        gaps = np.linalg.norm(apply(found, scene.x.points[tails]) - scene.y.points[heads], axis=2)
         badness += (gaps - 8 * badness[:, None] - CLOSE * radius).clip(0).mean(1)
-    if task.handed:
-        handicap = MIRROR_WHOLE if task.whole else MIRROR_PART
+    if scene.handed:
+        handicap = MIRROR_WHOLE if scene.whole else MIRROR_PART
         badness *= np.where(np.linalg.det(found[:, :, :3]) > 0, 1, handicap)
-    moved, kept = apply(found, task.x.sample(64)), list[int]()
+    moved, kept = apply(found, scene.x.sample(64)), list[int]()
     for k in np.argsort(badness, kind="stable"):
         apart = np.sqrt(np.square(moved[k] - moved[kept]).sum(2).mean(1))
         if badness[k] <= margin * badness.min() and (apart > ASTRAY * radius).all():

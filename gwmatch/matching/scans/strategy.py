@@ -1,118 +1,163 @@
-"""`match` between two scans of one object: a rigid pose, and then linear transport."""
+"""`match` between two scans of one object: a rigid pose by ICP, and then linear transport."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ..._threads import one_thread
-from ...factorize import DENSE_POINTS
-from ...gromov.problem import Problem
-from ...gromov.search import Start
-from ...gromov.solvers.base import Solver
 from ...linalg.matrices import Sparse
-from ...ot.core.clouds import transport
-from ...space import Space
-from ..general.task import Task, best, refined, squared
+from ..clouds import coordinates, solids, without_strays
+from ..general.aligned import Aligned, transported
+from ..general.strategy import by_pins, general
+from ..general.task import Task, task_of
 from ..job import Finish, Job, Outcome
-from ..strays import excess
-from . import poses as scans
-from .poses import Scan
+from ..pipeline import contest
+from ..strategy import Proposal, Rival, Strategy
+from . import poses
+from .poses import Scan, Scene
 
 COVERED = 0.7  # the most of a free side that a part is guessed to cover
 
 
-def without_strays(spaces: tuple[Space, Space], anchors: Any) -> tuple[Space, Space]:
-    """The same clouds, with no weight on points that lie far beyond nearly all others."""
-    cores = []
-    for space, known in zip(spaces, anchors):
-        if space.points is not None and space.metric.name in ("euclidean", "sqeuclidean"):
-            x, weights = space.points.detach(), space.weights.detach()
-            near = excess(x, x[weights > 0]) <= 1
-            near[known] = True
-            if not near.all():
-                space = replace(space, weights=weights * near / (weights @ near.to(weights)))
-        cores.append(space)
-    return cores[0], cores[1]
+class Scans:
+    """Two clouds in three dimensions, and the search on their cells."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.task = job.once(task_of)
+        points = job.once(solids)
+        assert points is not None
+        self.points = points
+        self.shares = [
+            1.0 if rule.exact or rule.price else 1 / rule.cap for rule in job.terms.rules
+        ]
+        self.order = -1 if self.shares[1] > self.shares[0] else 1  # the side more matched moves
+
+    @cached_property
+    def core(self) -> Task:
+        """The task without strays: a few far points would decide the search."""
+        job, spaces = self.job, self.task.spaces
+        cores = spaces if job.terms.partial else without_strays(spaces, job.terms.anchors)
+        return self.task if cores == spaces else Task(job.on(cores, job.terms), cores)
+
+    @cached_property
+    def inside(self) -> list[torch.Tensor]:
+        return [self.job.on_support(k, x.weights) > 0 for k, x in enumerate(self.core.spaces)]
+
+    @cached_property
+    def scene(self) -> Scene:
+        hierarchy = self.core.start.hierarchy
+        sides = zip(self.points, self.inside, (hierarchy.x, hierarchy.y))
+        x, y = [Scan(side[keep.cpu().numpy()], cells) for side, keep, cells in sides][:: self.order]
+        # Of a free side, guess that it is about as dense as the other.
+        ratio = len(self.points[1]) / len(self.points[0])
+        guesses = min(ratio, COVERED), min(1 / ratio, COVERED)
+        shares = [share or guess for share, guess in zip(self.shares, guesses)]
+        widths = {side.shape[1] for side in self.job.once(coordinates) or ()}
+        anchors = [ends.cpu().numpy() for ends in self.core.job.anchors()]
+        return Scene(
+            *(x, y, shares[:: self.order]),
+            whole=not self.job.terms.partial,
+            handed=len(widths) == 1 and max(widths) <= 3,
+            anchors=anchors[:: self.order],
+        )
 
 
-def as_solids(
-    job: Job,
-    points: list[Tensor],
-    solids: list[NDArray],
-    solver: Solver | None,
-    init: Any,
-    fine: bool,
-) -> list[Finish]:
-    """Clouds that fill at most three dimensions may be rigid copies."""
-    x, y = map(squared, job.spaces)
-    task = Task(job, (x, y), job.terms.partial, solver, fine)
-    rigid, handed = (
-        fine and job.terms.features is None,
-        points[0].shape[1] == points[1].shape[1] <= 3,
-    )
-    if rigid and init is None and not job.terms.partial:
-        cores = without_strays((x, y), job.terms.anchors)
-        if cores != (x, y):  # a few far points would decide the search, so look without them
-            part = job.on(cores, job.terms)
-            first = Task(part, cores, False, solver, fine).start(None)
-            assert isinstance(first, Start)
-            if ways := _posed(job, task.exact, solids, handed, first, part):
-                return ways
-    start = task.start(init)
-    otherwise: Finish = partial(task.by_distances, best(start, 2))
-    if not (rigid and isinstance(start, Start)):
-        return [otherwise]
-    if solver or (task.problem.balanced and max(task.problem.shape) > DENSE_POINTS):
-        plan = task.descend(best(start, 2), job)
-        otherwise = partial(refined, task.exact, plan)
-        solved = start.hierarchy.to_cells(plan, max(start.plans.shape[1:]))
-        start = start._replace(plans=torch.cat([solved, start.plans]))
-    return _posed(job, task.exact, solids, handed, start, job) or [otherwise]
+def _applies(job: Job) -> str | None:
+    if not job.options.refine or job.once(solids) is None:
+        return None
+    return "two clouds in up to three dimensions"
 
 
-def _posed(
-    job: Job, problem: Problem, points: list[NDArray], handed: bool, start: Start, seen: Job
-) -> list[Finish]:
-    """One way to finish for each pose in which the clouds coincide.
-
-    The start is from the job `seen`, which may have left some points out.
-    """
-    rules, ratio = problem.rules, len(points[1]) / len(points[0])
-    shares = [1.0 if rule.exact or rule.price else 1 / rule.cap for rule in rules]
-    order = -1 if shares[1] > shares[0] else 1  # move the side of which more is matched
-    # Of a free side, guess that it is about as dense as the other.
-    shares = [share or min(guess, COVERED) for share, guess in zip(shares, (ratio, 1 / ratio))]
-    kept = [
-        job.on_support(k, space.weights).cpu().numpy() > 0 for k, space in enumerate(seen.spaces)
-    ]
-    cells = start.hierarchy.x, start.hierarchy.y
-    x, y = [Scan(side[keep], cut) for side, keep, cut in zip(points, kept, cells)][::order]
-    anchors = [ends.cpu().numpy() for ends in seen.anchors()]
-    task = scans.Task(x, y, shares[::order], not job.terms.partial, handed, anchors[::order])
+def _by_search(scans: Scans, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    core, scene, job = scans.core, scans.scene, scans.job
+    if not (scene.x.moments()[1] and scene.y.moments()[1]):
+        return
+    start = core.start
+    plans = start.plans
+    if job.options.solver is not None:  # ICP does without: it only needs a pose to be roughly right
+        plan = job.descend(core.problem, core.solver, start._replace(plans=plans[:2])).state
+        plans = torch.cat([start.hierarchy.to_cells(plan, max(plans.shape[1:])), plans])
     with one_thread():
-        plans = start.plans if order == 1 else start.plans.mT
-        found = scans.poses(task, plans, np.random.default_rng(job.rng.initial_seed()))
-    job.record("init", "rigid poses")
-    sure, area = 1.0 if shares[0] == 1 else scans.INNER * shares[0], y.moments()[1] ** 2
-    priced = rules[0].scaled(area or 1), rules[1].scaled(area or 1)
-    inside = torch.from_numpy(kept[0]).to(job.device)
+        found = poses.from_plans(scene, plans if scans.order == 1 else plans.mT)
+        if not scene.whole:
+            found = poses.placements(scene, found, np.random.default_rng(job.rng.initial_seed()))
+    yield Proposal("search", found)
 
-    def finish(pose: NDArray, residual: float, job: Job) -> Outcome:
-        moving, still = points[::order]
-        placed = scans.apply(pose, moving), still
-        u, v = (torch.from_numpy(side).to(problem.x.weights) for side in placed[::order])
-        run, closest = transport(u, v, problem.weights, priced, residual, job.rng)
-        job.record("refine", "rigid, linear transport", run)
-        gaps = (u - v[closest]).square().sum(1)
-        close = gaps <= gaps.kthvalue(max(round(sure * len(u)), 1)).values
-        pairs = Sparse.one_per_row(closest, problem.x.weights, len(v)).where(close & inside)
-        return job.outcome(problem, run.state)._replace(closest=closest, pairs=pairs)
 
-    return [partial(finish, *each) for each in found]
+def _by_symmetry(scans: Scans, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    if rivals and scans.scene.whole:
+        found, misses = rivals[0].fit
+        yield Proposal("flips", poses.flips(scans.scene, found[misses.argmin()]))
+
+
+@one_thread()
+def _refine(scans: Scans, found: NDArray, job: Job) -> tuple[NDArray, NDArray]:
+    return found, poses.icp(scans.scene, found)
+
+
+def _rigid_fits(scans: Scans, rivals: Sequence[Rival]) -> list[tuple[NDArray, float]]:
+    """The best pose and different ones about as good, with their residuals; or none is rigid."""
+    if not rivals:
+        return []
+    found, misses = map(np.concatenate, zip(*(rival.fit for rival in rivals)))
+    found = poses.distinct(scans.scene, found, misses, poses.TIE)
+    residuals = scans.scene.residuals(found)
+    rigid = poses.is_rigid(scans.scene, found[0], residuals[0])
+    scans.job.log.record("init", "rigid poses")
+    return list(zip(found, residuals.tolist())) if rigid else []
+
+
+def _aligned(scans: Scans, pose: NDArray, residual: float) -> Aligned:
+    moving, still = scans.points[:: scans.order]
+    placed = poses.apply(pose, moving), still
+    x, y = (torch.from_numpy(side).to(scans.job.weights[0]) for side in placed[:: scans.order])
+    return Aligned(x, y, residual, 3)
+
+
+def _judge(scans: Scans, rivals: Sequence[Rival]) -> list[Finish]:
+    return [partial(_finish, scans, *fit) for fit in _rigid_fits(scans, rivals)]
+
+
+def _finish(scans: Scans, pose: NDArray, residual: float, job: Job) -> Outcome:
+    x, y, *_ = clouds = _aligned(scans, pose, residual)
+    outcome = transported(scans.task.exact, clouds, "rigid, linear transport", job)
+    assert outcome.closest is not None
+    share = scans.scene.shares[:: scans.order][0]
+    gaps = (x - y[outcome.closest]).square().sum(1)
+    sure = max(round((1.0 if share == 1 else poses.INNER * share) * len(x)), 1)
+    close = gaps <= gaps.kthvalue(sure).values
+    pairs = Sparse.one_per_row(outcome.closest, job.weights[0], len(y))
+    return outcome._replace(pairs=pairs.where(close & scans.inside[0]))
+
+
+SCANS = Strategy(
+    name="scans",
+    applies=_applies,
+    costs=Scans,
+    proposers=(by_pins, _by_search, _by_symmetry),
+    refine=_refine,
+    judge=_judge,
+)
+
+
+def _applies_guided(job: Job) -> str | None:
+    if (job.terms.descriptive or job.given_plan is not None) and (reason := _applies(job)):
+        return f"{reason}, with more than shape to go by"
+    return None
+
+
+def _by_poses(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    scans = task.job.once(Scans)
+    for fit in _rigid_fits(scans, contest(task.job, SCANS)):
+        yield Proposal("rigid pose", _aligned(scans, *fit))
+
+
+# ICP sees only shape, so here its poses go before a judge that sees the other terms too.
+GUIDED_SCANS = replace(general(_by_poses), name="scans", applies=_applies_guided)

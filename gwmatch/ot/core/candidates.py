@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Generator, Tensor
 
 from ... import _kernels
-from ...linalg.matrices import Factored, Pattern, Sparse, gram, merge, row_blocks
+from ..._iterate import Run, Step, iterate
+from ...linalg.matrices import Factored, Sparse, gram, merge
+from ...linalg.neighbours import SEARCH_AXES, neighbours, squared_gaps
 from .exact import monotone
 
-SEARCH_AXES = 8  # a k-d tree is no help in more dimensions than this
-BRUTE_FORCE = 20_000**2  # in many dimensions, fewer pairs than this are all compared
 NEIGHBOURS = 5  # candidates of each point that are near it
 TREES = 2  # monotone plans among the candidates: one makes them feasible, and two let mass move
-ROUNDS, STALL = 20, 0.98  # of polishing, which ends when a round leaves that share of the cost
 NEIGHBOURHOOD = 48  # entries of a plan that are solved together
 
 
@@ -50,35 +51,6 @@ def orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> list[T
     return _kernels.joint_orders(x[:, :SEARCH_AXES], a, y[:, :SEARCH_AXES], b, luck)
 
 
-def nearest(
-    x: Tensor, y: Tensor, count: int, visit: Tensor | None = None, slack: float = 0.5
-) -> Tensor:
-    """For each row of x, the positions of its `count` nearest rows of y, to within the `slack`.
-
-    An order in which to `visit` nearby rows in turn keeps the search in cache.
-    """
-    count = min(count, len(y))
-    if x.shape[1] > SEARCH_AXES and (len(x) * len(y) <= BRUTE_FORCE or not slack):
-        x, y = (x - y.mean(0)).float(), (y - y.mean(0)).float()
-        return _kernels.smallest(-2 * x, y, y.square().sum(1), count)
-    return _kernels.nearest(x, y, count, visit, slack)
-
-
-def neighbours(x: Tensor, y: Tensor, count: int, visit: Tensor | None = None) -> Sparse:
-    """Ones where `nearest` points."""
-    cols = nearest(x, y, count, visit).sort().values
-    rows = torch.arange(len(x), device=x.device).repeat_interleave(cols.shape[1])
-    return Sparse(Pattern(rows, cols.flatten(), (len(x), len(y))), x.new_ones(len(rows)))
-
-
-def squared_gaps(x: Tensor, y: Tensor, support: Sparse) -> Sparse:
-    gaps = (
-        x.index_select(0, support.rows[s]) - y.index_select(0, support.cols[s])
-        for s in row_blocks(len(support.rows), x.shape[1], on=x)
-    )
-    return support.like(torch.cat([gap.square_().sum(1) for gap in gaps]))
-
-
 def candidates(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
     """Squared distances to near neighbours, and along a few whole plans to make them feasible."""
     trees = [orders(x, a, y, b, rng) for _ in range(TREES)]
@@ -86,23 +58,24 @@ def candidates(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sp
     return squared_gaps(x, y, merge([near, *(monotone(a, b, *tree) for tree in trees)]))
 
 
-def polish(plan: Sparse, x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
+def price(plan: Sparse, x: Tensor, y: Tensor) -> Tensor:
+    return plan.values @ squared_gaps(x, y, plan).values.to(plan.dtype)
+
+
+def polish(plan: Sparse, x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Run[Sparse]:
     """Towards the exact plan between two clouds, through exact solves on small neighbourhoods.
 
     It starts from `plan` or from a monotone plan, whichever is cheaper. The marginals hold
     throughout, and a round takes linear time.
     """
 
-    def price(plan: Sparse) -> float:
-        return float(plan.values @ squared_gaps(x, y, plan).values)
+    def rounds(plan: Sparse) -> Iterator[Step[Sparse]]:
+        while True:
+            yield Step(plan, price(plan, x, y))
+            middles = x[plan.rows, :SEARCH_AXES] + y[plan.cols, :SEARCH_AXES]
+            order = orders(middles, plan.values, middles, plan.values, rng)[0]
+            plan = _kernels.resolve_blocks(plan, order, x, y, NEIGHBOURHOOD)
 
-    plan = min(plan, monotone(a, b, *orders(x, a, y, b, rng)), key=price)
-    before = price(plan)
-    for _ in range(ROUNDS):
-        middles = x[plan.rows, :SEARCH_AXES] + y[plan.cols, :SEARCH_AXES]
-        order = orders(middles, plan.values, middles, plan.values, rng)[0]
-        plan = _kernels.resolve_blocks(plan, order, x, y, NEIGHBOURHOOD)
-        before, last = price(plan), before
-        if before >= STALL * last:
-            break
-    return plan
+    starts = plan, monotone(a, b, *orders(x, a, y, b, rng))
+    first = min(starts, key=lambda start: float(price(start, x, y)))
+    return iterate(rounds(first), max_iter=20, tol=0.02, scale=0.0)

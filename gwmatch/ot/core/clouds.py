@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Generator, Tensor
 
+from ... import sizes
 from ..._iterate import Run
 from ...linalg.matrices import Dense, Factored, Matrix, Sparse, merge
-from .candidates import (
-    SEARCH_AXES,
-    candidates,
-    embed,
-    nearest,
-    neighbours,
-    orders,
-    polish,
-    squared_gaps,
-)
+from ...linalg.neighbours import SEARCH_AXES, gaps_to, marked, neighbours, squared_gaps, two_nearest
+from .candidates import candidates, embed, orders, polish, price
 from .exact import exact, make_feasible, monotone, soften
 from .marginals import BALANCED, Rule, Rules
 from .sinkhorn import sinkhorn
 
-DENSE_ENTRIES = 1200**2  # up to here a step looks at every pair
 FAINT = 1e-4  # entries below this share of their row's largest are dropped
 CLEAR = 25.0  # a neighbour this many epsilons nearer than the next is certain
 DENSE_SWEEPS, SPARSE_SWEEPS, ROUGH = 200, 50, 1e-3  # of Sinkhorn, whose rest `settle` does faster
@@ -30,47 +24,68 @@ SCATTERS = 4  # monotone plans in a mean: more hardly move its projections
 
 
 def transport(
-    x: Tensor, y: Tensor, weights: tuple[Tensor, Tensor], rules: Rules, noise: float, rng: Generator
-) -> tuple[Run[Matrix], Tensor]:
+    x: Tensor,
+    y: Tensor,
+    weights: tuple[Tensor, Tensor],
+    rules: Rules,
+    noise: float,
+    rng: Generator,
+    dimensions: float = 3,
+) -> tuple[Run[Sparse], Tensor]:
     """A plan as soft as the noise, and each point's nearest neighbour.
 
-    Between copies most neighbours are certain, and only the other points are solved for.
+    `noise` is the typical gap between partners, spread over so many `dimensions`. Between copies
+    most neighbours are certain, and only the other points are solved for.
     """
     a, b = weights
-    epsilon = noise**2 / 2 + 1e-13 * float(y.square().sum(1).mean()) or 1.0
-    near = nearest(x, y, 2, orders(x, a, x, a, rng)[0] if len(x) > 10**5 else None, slack=0)
-    first, second = ((x - y[column]).square_().sum(1) for column in (near[:, 0], near[:, -1]))
-    closest = near[:, 0]
-    certain = (second - first > CLEAR * epsilon) & (closest.bincount()[closest] == 1)
-    certain &= a == b[closest]
-    if all(rule.exact for rule in rules) and certain.sum() > len(x) / 2:
-        plan = Sparse.one_per_row(closest, a, len(y)).where(certain)
-        rows, cols = (~certain).nonzero()[:, 0], (plan.marginals()[1] == 0).nonzero()[:, 0]
-        if len(rows):
-            mass = a[rows].sum()
-            rest = _solve(x[rows], a[rows] / mass, y[cols], b[cols] / mass, BALANCED, epsilon, rng)
-            rest = Sparse.of(rows[rest.rows], cols[rest.cols], rest.values * mass, plan.shape)
-            plan = merge([plan, rest])
-    else:
-        plan = _solve(x, a, y, b, rules, epsilon, rng)
-    return _run(plan, x, y), closest
+    epsilon = 1.5 * noise**2 / dimensions + 1e-13 * float(y.square().sum(1).mean()) or 1.0
+    visit = orders(x, a, x, a, rng)[0] if len(x) > 10**5 else None
+    near = two_nearest(x, y, 2 * noise, visit)
+    closest, gaps = near[:, 0], gaps_to(x, y, near)
+    certain = gaps[:, -1] - gaps[:, 0] > CLEAR * epsilon
+    certain &= (closest.bincount()[closest] == 1) & (a == b[closest])
+    if not (all(rule.exact for rule in rules) and certain.sum() > len(x) / 2):
+        return _solve(x, a, y, b, rules, epsilon, rng, near), closest
+    plan = Sparse.one_per_row(closest, a, len(y)).where(certain)
+    rows = (~certain).nonzero()[:, 0]
+    if not len(rows):
+        return _optimal(plan, x, y), closest
+    cols, mass = (plan.marginals()[1] == 0).nonzero()[:, 0], a[rows].sum()
+    run = _solve(x[rows], a[rows] / mass, y[cols], b[cols] / mass, BALANCED, epsilon, rng)
+    rest = Sparse.of(rows[run.state.rows], cols[run.state.cols], run.state.values, plan.shape)
+    return replace(run, state=merge([plan, rest * mass])), closest
 
 
-def _run(plan: Sparse, x: Tensor, y: Tensor) -> Run[Matrix]:
-    price = plan.values @ squared_gaps(x, y, plan).values.to(plan.dtype)
-    return Run(plan, price, "converged", [float(price)])
+def is_small(n: int, m: int) -> bool:
+    return n * m <= sizes.DENSE_PLAN**2
+
+
+def _optimal(plan: Sparse, x: Tensor, y: Tensor) -> Run[Sparse]:
+    """Of a plan that needs no steps: it is exact, or within its allowance."""
+    loss = price(plan, x, y)
+    return Run(plan, loss, "converged", [float(loss)])
 
 
 def _solve(
-    x: Tensor, a: Tensor, y: Tensor, b: Tensor, rules: Rules, epsilon: float, rng: Generator
-) -> Sparse:
+    x: Tensor,
+    a: Tensor,
+    y: Tensor,
+    b: Tensor,
+    rules: Rules,
+    epsilon: float,
+    rng: Generator,
+    near: Tensor | None = None,
+) -> Run[Sparse]:
+    """`near` lists neighbours that a search on the widest axes might miss."""
     cost: Dense | Sparse
-    if len(x) * len(y) <= DENSE_ENTRIES:
+    if is_small(len(x), len(y)):
         cost = Dense(_all_gaps(x, y))
-    elif all(rule.exact for rule in rules):
-        cost = candidates(x, a, y, b, rng)
-    else:
+    elif not all(rule.exact for rule in rules):
         cost = squared_gaps(x, y, merge([neighbours(x, y, 8), neighbours(y, x, 4).T]))
+    else:
+        cost = candidates(x, a, y, b, rng)
+        if near is not None and x.shape[1] > SEARCH_AXES:
+            cost = squared_gaps(x, y, merge([cost, marked(near, y)]))
     sweeps = DENSE_SWEEPS if isinstance(cost, Dense) else SPARSE_SWEEPS
     soft = sinkhorn(cost, a, b, epsilon, max_sweeps=sweeps, tol=ROUGH, rules=rules)[0]
     p, q = map(Rule.nearest, rules, soft.marginals(), (a, b))
@@ -95,21 +110,20 @@ def settle(
     epsilon: float,
     rng: Generator,
     allowance: float,
-) -> Sparse:
+) -> Run[Sparse]:
     """Give a plan exact marginals, and solve exactly if that adds more than the allowance.
 
     Sharp plans converge slowly, and rounding then sends a few per cent of the mass far away.
     An exact plan is softened again to `epsilon`.
     """
-    rounded = make_feasible(plan, a, b, orders(x, a, y, b, rng))
-    before, after = (float(_run(each, x, y).loss) for each in (plan, rounded))
-    if after <= before + allowance:
-        return rounded
-    if len(x) * len(y) <= DENSE_ENTRIES:
-        vertex = exact(_all_gaps(x, y), a, b)
+    run = _optimal(make_feasible(plan, a, b, orders(x, a, y, b, rng)), x, y)
+    if run.loss <= price(plan, x, y) + allowance:
+        return run
+    if is_small(len(x), len(y)):
+        run = _optimal(exact(_all_gaps(x, y), a, b), x, y)
     else:
-        vertex = polish(rounded, x, a, y, b, rng)
-    return soften(vertex, _trades(vertex, x, y, epsilon))
+        run = polish(run.state, x, a, y, b, rng)
+    return replace(run, state=soften(run.state, _trades(run.state, x, y, epsilon)))
 
 
 def _trades(plan: Sparse, x: Tensor, y: Tensor, epsilon: float) -> Sparse:
@@ -124,7 +138,7 @@ def _trades(plan: Sparse, x: Tensor, y: Tensor, epsilon: float) -> Sparse:
     return near.like(odds).where(odds > FAINT)
 
 
-def scatter(cost: Matrix, a: Tensor, b: Tensor, rng: Generator) -> tuple[Run[Matrix], Tensor]:
+def scatter(cost: Matrix, a: Tensor, b: Tensor, rng: Generator) -> tuple[Sparse, Tensor]:
     """The mean of a few monotone plans, and the cheapest partner of each point in them.
 
     In many dimensions the nearest neighbour is hardly nearer than others, and not worth finding.
@@ -136,4 +150,4 @@ def scatter(cost: Matrix, a: Tensor, b: Tensor, rng: Generator) -> tuple[Run[Mat
     )
     plan = merge([monotone(a, b, *orders(x, a, y, b, rng)) for _ in range(SCATTERS)])
     gains = squared_gaps(x, y, plan) * -1.0
-    return _run(plan * (1 / SCATTERS), x, y), gains.row_argmax()
+    return plan * (1 / SCATTERS), gains.row_argmax()

@@ -1,0 +1,17 @@
+"""The strategies of `match`, from the most particular to the most general."""
+
+from .embeddings.strategy import EMBEDDINGS
+from .general.strategy import general
+from .graphs.strategy import GRAPHS, along_edges
+from .meshes.strategy import MESHES
+from .scans.strategy import GUIDED_SCANS, SCANS
+from .strategy import Strategy
+
+STRATEGIES: list[Strategy] = [
+    GRAPHS,
+    MESHES,
+    GUIDED_SCANS,
+    SCANS,
+    EMBEDDINGS,
+    general(along_edges),
+]

@@ -35,9 +35,13 @@ class TemplateDistances(nn.Module):
             require_positive(name, value, Integral)
         check_alpha(alpha)
         rng, self.alpha = as_generator(seed), alpha
-        places = 2 * torch.randn(templates, size, 2, generator=rng)
-        self.lengths = nn.Parameter(torch.cdist(places, places))
-        self.features = nn.Parameter(torch.randn(templates, size, channels, generator=rng) / 2)
+        places, features = (
+            torch.randn(templates, size, width, generator=rng, device="cpu")
+            for width in (2, channels)
+        )
+        self.lengths = nn.Parameter(torch.cdist(2 * places, 2 * places))
+        self.features = nn.Parameter(features / 2)
+        self.to(torch.get_default_device())
 
     @property
     def costs(self) -> Tensor:

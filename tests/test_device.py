@@ -10,6 +10,7 @@ import torch
 from helpers import box, moved, shuffled
 from pretend import Card, patch_graphs
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import gwmatch as gw
@@ -211,12 +212,30 @@ def test_small_loops_replay_from_several_threads_and_cards(monkeypatch):
 
 def test_a_default_device_changes_nothing():
     def results():
-        pair = box(60), box(50, 1)
-        return gw.solve(*pair).loss, gw.match(*pair).loss, gw.distance(*pair)
+        pair, links = (box(60), box(50, 1)), csr_array(np.ones((9, 9)))
+        m = gw.match(*pair)
+        sparse = gw.ot.sinkhorn(links).value, gw.solve(gw.Space.from_matrix(links), pair[0]).loss
+        return gw.solve(*pair).loss, m.loss, m.pull(pair[1]).sum(), gw.distance(*pair), sparse
 
     plain = results()
     with torch.device("cuda" if REAL else "meta"):
         assert results() == plain
+        for layer in (gw.nn.TemplateDistances(2, 2), gw.ot.GaussianFeatures(2, epsilon=1)):
+            assert {x.device for x in layer.parameters()} == {torch.get_default_device()}
+
+
+def test_deterministic_mode_repeats_itself(device):
+    x, y = on(device, *cloud_pair(3000)[:2])
+
+    def results():
+        groups = gw.cluster(x, 4), gw.cluster(nx.ring_of_cliques(3, 8), 3, device=device)
+        return [each.memberships.tolist() for each in groups], gw.solve(x, y).loss
+
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert results() == results()
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize(("n", "m", "count"), [(1, 1, 1), (130, 3, 3), (700, 2001, 5)])

@@ -168,8 +168,8 @@ def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
     cost: Matrix
     if hasattr(matrix, "tocoo"):
         coo = matrix.tocoo()
-        rows, cols = (torch.tensor(x, dtype=torch.int64) for x in (coo.row, coo.col))
-        cost = Sparse.of(rows, cols, torch.tensor(coo.data.astype(float)), coo.shape)
+        rows, cols = (torch.from_numpy(x.astype(np.int64)) for x in (coo.row, coo.col))
+        cost = Sparse.of(rows, cols, torch.from_numpy(coo.data.astype(float)), coo.shape)
         if (bad := ~(cost.values.isfinite() & (cost.values >= 0))).any():
             row = int(cost.rows[bad][0])
             raise ValueError(f"{name} has a negative, infinite or NaN value in row {row}")

@@ -269,7 +269,7 @@ class Sparse(Matrix):
         matrix.sum_duplicates()
         coo = matrix.tocoo()
         rows, cols = (torch.from_numpy(k.astype(np.int64)) for k in (coo.row, coo.col))
-        return Sparse(Pattern(rows, cols, coo.shape), torch.tensor(coo.data))
+        return Sparse(Pattern(rows, cols, coo.shape), torch.from_numpy(coo.data.copy()))
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
@@ -312,7 +312,9 @@ class Sparse(Matrix):
     def csr(self) -> Tensor:
         parts = *self.pattern.compressed, self.values.contiguous()
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "beta state"
-            return torch.sparse_csr_tensor(*parts, self.shape, check_invariants=False)
+            return torch.sparse_csr_tensor(
+                *parts, self.shape, device=self.values.device, check_invariants=False
+            )
 
     @property
     def _compressible(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,7 +88,7 @@ def as_cost(cost: Any, name: str = "C") -> Cost:
         where, values = coo.indices(), coo.values()
     elif hasattr(cost, "tocoo"):
         table = cost.tocoo()
-        where = torch.stack([torch.tensor(k, dtype=torch.int64) for k in (table.row, table.col)])
+        where = torch.tensor(np.stack([table.row, table.col]), dtype=torch.int64, device="cpu")
         values = table.data
     else:
         return Cost(Dense, (as_tensor(cost, name, 2, batch=True, copy=False),), (cost,))

@@ -25,6 +25,7 @@ from .core.gibbs import LogFeatures
 COUNT = 128
 
 
+@guarded()
 def _normal(dim: int, count: int, seed: int) -> Tensor:
     """Standard normal points, spread more evenly than random ones."""
     require_positive("dim", dim, Integral)
@@ -67,8 +68,11 @@ class GaussianFeatures(nn.Module):
         super().__init__()
         require_positive("epsilon", epsilon)
         self.epsilon, draws = float(epsilon), _normal(dim, count, seed)
-        bumps = _bumps(draws, torch.as_tensor(spread).to(draws).expand(dim) ** 2, epsilon)
+        bumps = _bumps(
+            draws, torch.as_tensor(spread, device="cpu").to(draws).expand(dim) ** 2, epsilon
+        )
         self.anchors, self.heights = (nn.Parameter(t.to(torch.get_default_dtype())) for t in bumps)
+        self.to(torch.get_default_device())
 
     def log(self, x: Tensor) -> Tensor:
         return _log_bumps(x, 0.0, self.anchors.to(x), self.heights.to(x), self.epsilon, x.dtype)

@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from .. import _kernels
+from .._kernels.guard import guarded
 from ..adapters.arrays import as_tensor
 from ..files.writing import check_output, replacing
 from ..linalg.matrices import Matrix, Sparse
@@ -90,6 +91,7 @@ def draw_space(space: Space, path: Output) -> Figure:
     return _shapes([Panel(_title("mean", space), space, x, colours)], path)
 
 
+@guarded()
 def draw_plan(plan: Matrix, source: Space | None) -> Figure:
     """Nearby sources are put together, and targets follow them, so a sharp plan is a diagonal."""
     plan, (n, m) = plan.to(torch.float64, torch.device("cpu")), plan.shape

@@ -9,7 +9,7 @@ from . import clouds, lowrank
 from .harness import isolated, row, table, timed, verdict
 
 RANK = 50
-COMPARED = 10**6  # points at which the peers run too
+MANY, FEW = 10**6, 20_000  # points at which OTT and POT run too; POT ends in quadratic time
 
 
 def _warm(call, score, device):
@@ -34,7 +34,7 @@ def _on(device, arrays):
 def _loss(pair, plan):
     """Of anyone's factors, by one evaluator."""
     factors = (x.cpu() if hasattr(x, "cpu") else x for x in plan)
-    return f"loss {lowrank.evaluate(*pair, *factors)[0]:.4g}"
+    return lowrank.evaluate(*pair, *factors)[0]
 
 
 def _low_rank(n, seed):
@@ -43,8 +43,8 @@ def _low_rank(n, seed):
     pair = clouds.pair("blobs", n, seed)
 
     def score(result):
-        if n > COMPARED:  # too large for the evaluator
-            return f"loss {result.loss:.4g}"
+        if n > MANY:  # too large for the evaluator
+            return result.loss
         return _loss(pair, (result.coupling.q, result.coupling.r, result.coupling.g))
 
     def measure(device):
@@ -65,7 +65,7 @@ def _right(truth):
     return lambda m: f"{np.mean(torch.as_tensor(m.indices).cpu().numpy() == truth):.1%} right"
 
 
-def _clouds(n, seed):
+def _copies(n, seed):
     import gwmatch as gw
     from gwmatch.datasets import cloud_pair
 
@@ -74,6 +74,39 @@ def _clouds(n, seed):
     def measure(device):
         sides = _on(device, pair)
         return _warm(lambda: gw.match(*sides), _right(truth), device)
+
+    return measure
+
+
+def _samples(n, seed):
+    """Two scans of one surface that share no point."""
+    import gwmatch as gw
+    from gwmatch.datasets import cloud_pair
+
+    x, y = (cloud_pair(n, seed=seed + k).source for k in range(2))
+
+    def score(m):
+        return f"mean gap {np.linalg.norm(x - y[m.indices], axis=1).mean():.3g}"
+
+    return lambda device: _warm(lambda: gw.match(x, y, device=device), score, device)
+
+
+def _entropic(n, seed):
+    import gwmatch as gw
+
+    def measure(device):
+        sides = _on(device, clouds.pair("spirals", n, seed))
+        return _warm(lambda: gw.solve(*sides, solver=gw.Entropic()), lambda r: r.loss, device)
+
+    return measure
+
+
+def _streamed(n, seed):
+    import gwmatch as gw
+
+    def measure(device):
+        cost = gw.ot.Cost.from_points(*_on(device, clouds.pair("squares", n, seed)))
+        return _warm(lambda: gw.ot.sinkhorn(cost, epsilon=0.01), lambda r: float(r.value), device)
 
     return measure
 
@@ -125,16 +158,24 @@ def _pot(n, seed, device):
 
 
 def _cell(run):
-    return f"{run.seconds:.3g} s, {run.score}" if run.score else f"stopped at {run.seconds} s"
+    if run.score is None:
+        return f"stopped at {run.seconds} s"
+    score = run.score if isinstance(run.score, str) else f"loss {run.score:.4g}"
+    return f"{run.seconds:.3g} s, {score}"
 
 
-TASKS = (  # with the target in seconds, and how many of the table's columns are worth their time
-    ("low rank", _low_rank, COMPARED, 0.5, 3),
+TASKS = (  # with any target in seconds, and how many of the table's columns are worth their time
+    ("low rank", _low_rank, FEW, None, 3),
+    ("low rank", _low_rank, MANY, 0.5, 3),
     ("low rank", _low_rank, 10**7, 5, 2),
-    ("match clouds", _clouds, 10**6, 5, 3),
+    ("match copies", _copies, 10**6, 5, 3),
+    ("match samples", _samples, 200_000, None, 3),
     ("match graphs", _graphs, 10**4, 2, 3),
+    ("Entropic", _entropic, 500, None, 3),
+    ("streamed Sinkhorn", _streamed, 10**5, None, 2),
     ("distances", _distances, 500_000, 5, 1),
 )
+PEERS = ("OTT", "ott", _ott, MANY), ("POT", "ot", _pot, FEW)
 
 
 def gpu(options):
@@ -148,17 +189,22 @@ def gpu(options):
     scale = 100 if options.quick else 1
     settings = (device, "1"), (device, "0"), ("cpu", "0")
     title = torch.cuda.get_device_name() if card else "The CPU"
-    table(title, "Task", "Size", "Target", "Card", "GWMATCH_KERNELS=0", "CPU")
-    seconds = []
-    for name, task, n, target, columns in TASKS:
+    table(title, "Task", "Size", "Card", "GWMATCH_KERNELS=0", f"{os.cpu_count()} CPU cores")
+    ours = {}
+    for name, task, n, _, columns in TASKS:
         runs = isolated(_ours, task, n // scale, options.seed, settings[:columns], patience=None)
-        row(name, f"{n // scale:,}", f"{target} s", *map(_cell, runs), *[""] * (3 - columns))
-        seconds.append(runs[0].seconds)
+        row(name, f"{n // scale:,}", *map(_cell, runs), *[""] * (3 - columns))
+        ours[task, n] = runs[0]
     print()
-    for (name, _, n, target, _), taken in zip(TASKS, seconds):
-        verdict(f"{name}, {n // scale:,}, in {target} s", f"{taken:.3g} s", taken <= target)
-    for name, module, peer in (("OTT", "ott", _ott), ("POT", "ot", _pot)):
+    for name, task, n, target, _ in TASKS:
+        if target is not None:
+            taken = ours[task, n].seconds
+            verdict(f"{name}, {n // scale:,}, in {target} s", f"{taken:.3g} s", taken <= target)
+    for name, module, peer, n in PEERS:
         if find_spec(module):
-            run = isolated(peer, COMPARED // scale, options.seed, device)
-            speedup = run.seconds / seconds[0]
-            verdict(f"low rank, 10x {name} ({_cell(run)})", f"{speedup:.1f}x", speedup >= 10)
+            own = ours[_low_rank, n]
+            run = isolated(peer, n // scale, options.seed, device, patience=600)
+            speedup = run.seconds / own.seconds
+            met = speedup >= 10 and not own.score > (run.score or np.inf)
+            target = f"low rank, {n // scale:,}, 10x {name} ({_cell(run)}) at no higher loss"
+            verdict(target, f"{speedup:.1f}x", met)

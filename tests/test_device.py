@@ -262,6 +262,13 @@ def test_auction(device, shape, forfeit):
         assert total <= padded[linear_sum_assignment(padded)].sum() + n * parallel.RAISE
 
 
+@pytest.mark.parametrize("count", [1, 7, 900])
+def test_cell_sums(device, count):
+    x, weights, cell = box(2000), box(2000, 1)[:, 0], np.arange(2000) ** 2 % count
+    sums = _kernels.cell_sums(torch.tensor(cell).to(device), count, *on(device, weights, x))
+    np.testing.assert_allclose(host(sums, device), np.eye(count)[cell].T * weights @ x, rtol=1e-5)
+
+
 @pytest.mark.parametrize("count", [1, 9, 200])
 def test_cells_are_nested_and_none_is_empty(device, count):
     x = box(200)

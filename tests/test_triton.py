@@ -11,7 +11,7 @@ from test_kernels import side
 from torch.testing import assert_close
 
 from gwmatch import _kernels
-from gwmatch._kernels import reference
+from gwmatch._kernels import parallel, reference
 from gwmatch.factorize import COST_RANK
 
 pytest.importorskip("triton")
@@ -69,6 +69,15 @@ def test_smallest(shape, count):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("shape", "count"), [((1, 1, 1), 1), ((20, 3, 3), 3), ((131, 1001, 2), 5)])
+def test_visit(shape, count, dtype):
+    x, y, _ = (t.to(dtype) for t in factors(*shape))
+    gaps = (x[:, None] - y).square().sum(2)
+    found = parallel.nearest(x, y, count, 0, cuda.visit)
+    assert torch.equal(found, gaps.topk(count, largest=False).indices)
+
+
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
@@ -76,8 +85,9 @@ from gwmatch._kernels import cuda
 
 for width in (16, 64):
     sizes = {"D": width, "R": 64, "K": 8, "ROWS": cuda.ROWS, "COLS": cuda.COLS}
-    for kernel in (cuda._group_sums, cuda._log_sums, cuda._smallest):
-        types = dict.fromkeys(("n", "m", "dim", "rank", "count"), "i32") | {"places": "*i32"}
+    for kernel in (cuda._group_sums, cuda._log_sums, cuda._smallest, cuda._visit):
+        types = dict.fromkeys(("n", "m", "tiles", "dim", "rank", "count"), "i32")
+        types |= {"places": "*i32", "turn": "*i64"}
         types |= dict.fromkeys(sizes, "constexpr")
         signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
         given = {name: size for name, size in sizes.items() if name in signature}
@@ -92,5 +102,5 @@ def test_they_compile_for_hopper(tmp_path):
     command = [sys.executable, "-W", "error", "-c", COMPILE]
     run = subprocess.run(command, env=env, capture_output=True, text=True)
     built = [list(map(int, line.split())) for line in run.stdout.splitlines()]
-    assert len(built) == 6, run.stderr
+    assert len(built) == 8, run.stderr
     assert all(code > 0 and shared <= 227 * 1024 for code, shared in built)

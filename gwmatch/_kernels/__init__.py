@@ -1,7 +1,8 @@
 """The one place that chooses code by device. Tensors go in and come out; compilers load on use.
 
 `reference` and `parallel` run on any device. The numba modules are for the host, and the exact
-solvers among them run there wherever their arguments live. `cuda` runs if it is switched on.
+solvers among them run there wherever their arguments live. `cuda` and `graphs` are for NVIDIA
+cards, unless `GWMATCH_KERNELS=0` turns them off.
 """
 
 from __future__ import annotations
@@ -57,12 +58,19 @@ def _has_triton(device: torch.device) -> bool:
         return False
 
 
-def _tiled(x: Tensor | None, *widths: int) -> TypeGuard[Tensor]:
+def _tuned(x: Tensor) -> bool:
+    """Whether more than plain torch may run where x lives."""
+    return x.is_cuda and not x.requires_grad and os.environ.get("GWMATCH_KERNELS") != "0"
+
+
+def _tiled(x: Tensor, *widths: int) -> bool:
     """Whether to use `cuda`."""
-    if x is None or not x.is_cuda or x.dtype != torch.float32 or x.requires_grad:
-        return False
-    wanted = os.environ.get("GWMATCH_KERNELS") == "1"
-    return wanted and max(widths, default=0) <= WIDEST_TILE and _has_triton(x.device)
+    return _tuned(x) and max(widths) <= WIDEST_TILE and _has_triton(x.device)
+
+
+def _tiled_product(x: Tensor | None, *widths: int) -> TypeGuard[Tensor]:
+    """The same for its kernels that multiply matrices, which they do only in float32."""
+    return x is not None and x.dtype == torch.float32 and _tiled(x, *widths)
 
 
 def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32) -> list[Any]:
@@ -75,7 +83,7 @@ def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32)
 def group_sums(
     basis: Tensor | None, weights: Tensor, coldness: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    if _tiled(basis, logits.shape[1] - 1, logits.shape[2]):
+    if _tiled_product(basis, logits.shape[1] - 1, logits.shape[2]):
         return _compiled("cuda").group_sums(basis, weights, coldness, logits)
     if not fusable(basis):
         return reference.group_sums(basis, weights, coldness, logits)
@@ -155,7 +163,7 @@ def balance(
 ) -> tuple[Tensor, int]:
     """Up to `count` sweeps, and how many ran. It may stop at `tol`, or for a look at v."""
     values, few = kernel.values, min(count, reference.SWEEPS)
-    if _tiled(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
+    if _tuned(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
         return graphs.replayed(reference.balance, (values, v, a, b), few), few
     if fusable(v) and v.ndim == 1 and values.numel() > CACHED // 4 and _large(kernel, v, a, b):
         for _ in range(few):
@@ -171,13 +179,14 @@ def balance(
 
 
 def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
-    kernels = _compiled("cuda") if _tiled(left, left.shape[1], count) else reference
+    kernels = _compiled("cuda") if _tiled_product(left, left.shape[1], count) else reference
     return kernels.smallest(left, right, bias, count)
 
 
 def nearest(x: Tensor, y: Tensor, count: int, visit: Tensor | None, slack: float) -> Tensor:
     if not x.is_cpu:
-        return parallel.nearest(x, y, count, slack)
+        kernels = _compiled("cuda") if _tiled(x, count) else parallel
+        return parallel.nearest(x, y, count, slack, kernels.visit)
     queries = x if visit is None else x[visit]
     found = torch.from_numpy(
         _compiled("trees").nearest(queries.numpy(), y.numpy(), count, slack)[1]
@@ -186,7 +195,7 @@ def nearest(x: Tensor, y: Tensor, count: int, visit: Tensor | None, slack: float
 
 
 def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
-    if _tiled(left, left.shape[1]):
+    if _tiled_product(left, left.shape[1]):
         return _compiled("cuda").stream(left, right, a)
     if not fusable(left) or left.shape[1] > STREAMED_FACTORS:
         return reference.stream(left, right, a)
@@ -207,6 +216,8 @@ def order_statistics(table: Tensor, ranks: Tensor) -> Tensor:
 
 
 def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
+    if not x.is_cpu:
+        return parallel.cell_sums(cell, count, weights, x)
     if not fusable(x):
         return reference.cell_sums(cell, count, weights, x)
     sums, arrays = (

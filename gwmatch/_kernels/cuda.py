@@ -11,10 +11,14 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn.functional import pad
 
 from . import reference
+from .parallel import Tiles
 
 ROWS, COLS = 64, 64  # of a tile
+WARP = 32  # threads
+VISITED = 8  # points that a thread compares its query with at once
 PROGRAMS = 1024  # that share the rows of a sum: several for each multiprocessor
 OPTIONS = {"enable_fp_fusion": True}  # of the compiler, which warns if this is left unsaid
 LOG_FLOOR = tl.constexpr(reference.LOG_FLOOR)
@@ -91,7 +95,22 @@ def _log_sums(
     tl.store(out + rows, top + tl.log(total), rows < n)
 
 
-@triton.jit(do_not_specialize=["n", "m"])
+@triton.jit
+def _keep_least(best, index, z, start, AXIS: tl.constexpr):
+    """Along an axis, trade the worst for any smaller entries of z, which count from `start`."""
+    slots = tl.expand_dims(tl.arange(0, best.shape[AXIS]), 1 - AXIS)
+    places = tl.expand_dims(tl.arange(0, z.shape[AXIS]), 1 - AXIS)
+    # Most tiles beat nobody's worst, and skip this.
+    while tl.max((tl.min(z, AXIS) < tl.max(best, AXIS)).to(tl.int32), 0) > 0:
+        least, place = tl.min(z, AXIS, return_indices=True, keep_dims=True)
+        taken = (slots == tl.argmax(best, AXIS, keep_dims=True)) & (least < best)
+        best = tl.where(taken, least, best)
+        index = tl.where(taken, start + place, index)
+        z = tl.where(places == place, float("inf"), z)
+    return best, index
+
+
+@triton.jit(do_not_specialize=["n", "m", "dim", "count"])
 def _smallest(
     left, right, bias, values, places, n, m, dim, count,
     D: tl.constexpr, K: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
@@ -103,14 +122,43 @@ def _smallest(
     start = 0
     while start < m:
         z = _scores(x, right, bias, start, m, dim, float("inf"), D, COLS)
-        # Most tiles beat no row's worst, and skip this.
-        while tl.max((tl.min(z, 1) < tl.max(best, 1)).to(tl.int32), 0) > 0:
-            least, place = tl.min(z, 1)[:, None], tl.argmin(z, 1)[:, None]
-            taken = (slots == tl.argmax(best, 1)[:, None]) & (least < best)
-            best, index = tl.where(taken, least, best), tl.where(taken, start + place, index)
-            z = tl.where(tl.arange(0, COLS)[None, :] == place, float("inf"), z)
+        best, index = _keep_least(best, index, z, start, 1)
         start += COLS
     where = rows[:, None].to(tl.int64) * count + slots
+    tl.store(values + where, best, kept)
+    tl.store(places + where, index, kept)
+
+
+@triton.jit(do_not_specialize=["n", "m", "tiles", "dim", "count"])
+def _visit(
+    queries, targets, apart, turn, values, places, n, m, tiles, dim, count,
+    K: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr,
+):  # fmt: skip
+    """A tile holds n queries or m targets, axis by axis. Each thread has one query to itself."""
+    own = tl.program_id(0).to(tl.int64)
+    rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[None, :]
+    queries += own * dim * n + tl.minimum(rows, n - 1)
+    cols = tl.arange(0, COLS)[:, None]
+    slots = tl.arange(0, K)[:, None]
+    kept = (rows < n) & (slots < count)
+    best = tl.where(kept, float("inf"), -float("inf")).to(values.dtype.element_ty)
+    index = tl.zeros((K, ROWS), tl.int32)
+    step = 0
+    while tl.load(apart + own * tiles + step, step < tiles, float("inf")) < tl.max(best):
+        other = tl.load(turn + own * tiles + step)
+        start = 0
+        while start < m:
+            z = tl.zeros((COLS, ROWS), best.dtype)
+            axis = 0
+            while axis < dim:
+                y = tl.load(targets + (other * dim + axis) * m + start + cols)
+                gap = tl.load(queries + axis * n) - y
+                z += gap * gap
+                axis += 1
+            best, index = _keep_least(best, index, z, other.to(tl.int32) * m + start, 0)
+            start += COLS
+        step += 1
+    where = (own * count + slots) * n + rows
     tl.store(values + where, best, kept)
     tl.store(places + where, index, kept)
 
@@ -157,10 +205,32 @@ def stream(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
     return softmax, log_sums(right, left, a.log() - softmax).clamp_(min=-80).exp_()
 
 
+def _slots(count: int) -> int:
+    return max(triton.next_power_of_2(count), 2)
+
+
+def _least_first(places: Tensor, values: Tensor) -> Tensor:
+    return places.gather(-1, values.argsort(-1)).long()
+
+
 def smallest(left: Tensor, right: Tensor, bias: Tensor, count: int) -> Tensor:
     (n, dim), values = left.shape, left.new_empty(len(left), count)
     places = torch.empty_like(values, dtype=torch.int32)
     arguments = left, right, bias, values, places, n, len(right), dim, count
-    sizes = {"D": _padded(dim), "K": max(triton.next_power_of_2(count), 2)}
+    sizes = {"D": _padded(dim), "K": _slots(count)}
     _launch(_smallest, (triton.cdiv(n, ROWS),), *arguments, **sizes, ROWS=ROWS, COLS=COLS)
-    return places.gather(1, values.argsort(1)).long()
+    return _least_first(places, values)
+
+
+def visit(queries: Tensor, targets: Tiles, apart: Tensor, turn: Tensor, count: int) -> Tensor:
+    room = 0, -targets.names.shape[1] % VISITED
+    names = pad(targets.names, room, value=-1)
+    points = pad(targets.points.mT, room).masked_fill(names[:, None] < 0, torch.inf)
+    batch, n, dim = queries.shape
+    tiles, m = names.shape
+    values = queries.new_empty(batch, count, n)
+    places = torch.empty_like(values, dtype=torch.int32)
+    arguments = queries.mT, points, apart, turn, values, places, n, m, tiles, dim, count
+    sizes = {"K": _slots(count), "ROWS": WARP, "COLS": VISITED, "num_warps": 1}
+    _launch(_visit, (batch, triton.cdiv(n, WARP)), *arguments, **sizes)
+    return names.flatten()[_least_first(places.mT, values.mT)]

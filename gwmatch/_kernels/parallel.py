@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from ..linalg.matrices import Sparse, row_blocks, wide
+from . import reference
 
+CROWD, ADDRESSES = 64, 4096  # the fewest rows that a lane takes; the most lanes in all cells
 TILE = 128  # points that are searched together
 TILES_AT_ONCE = 4
 ROUNDS, LOOK = 96, 8  # of an auction; between two looks at who is left
 RAISE = 1e-3  # what a bid adds, which is also the most that a row can lose to the optimum
 
 
+def cell_sums(cell: Tensor, count: int, weights: Tensor, x: Tensor) -> Tensor:
+    """Additions to one address wait for each other, so a crowded cell is summed in lanes."""
+    lanes = min(len(cell) // CROWD, ADDRESSES) // count
+    if lanes < 2:
+        return reference.cell_sums(cell, count, weights, x)
+    lane = torch.arange(len(cell), device=cell.device) % lanes
+    sums = reference.cell_sums(lane.add_(cell, alpha=lanes), count * lanes, weights, x)
+    return sums.unflatten(0, (count, lanes)).sum(1)
+
+
 def split_cells(x: Tensor, weights: Tensor, count: int) -> list[Tensor]:
     """As in `partition`, but the quarter of the cells with most scatter are halved together."""
     n, w = len(x), weights.to(wide(x.device))[:, None]
     terms = torch.cat([torch.ones_like(w), w, w * x, w * x * x], 1)
+    ones = w.new_ones(n)
     cell = torch.zeros(n, dtype=torch.int64, device=x.device)
     parent, cells, everyone = cell.new_zeros(count), 1, torch.arange(n, device=x.device)
     while cells < count:
-        sums = terms.new_zeros(cells, terms.shape[1]).index_add_(0, cell, terms)
+        sums = cell_sums(cell, cells, ones, terms)
         size, mass, first, second = sums.split([1, 1, x.shape[1], x.shape[1]], 1)
         spread, size = (second - first * first / mass).clamp_(min=0), size[:, 0]
         cuts = min((cells + 3) // 4, count - cells, int((size > 1).sum()))
         old = torch.where(size > 1, spread.sum(1), -1).topk(cuts).indices
         axis = spread.argmax(1, keepdim=True)
         late = x.gather(1, axis[cell])[:, 0] > (first / mass).gather(1, axis)[:, 0][cell]
-        moving = torch.zeros_like(size).index_add_(0, cell, late.to(size))
+        moving = cell_sums(cell, cells, late, ones[:, None])[:, 0]
         order = cell.argsort(stable=True)  # among equal points, any cut will do
         odd = torch.empty_like(late).index_copy_(0, order, everyone % 2 == 1)
         late = torch.where(((moving == 0) | (moving == size))[cell], odd, late)
@@ -76,34 +92,49 @@ def _tiles(x: Tensor) -> Tensor:
     return order
 
 
-def nearest(x: Tensor, y: Tensor, count: int, slack: float) -> Tensor:
+class Tiles(NamedTuple):
+    points: Tensor  # by tile, point and axis
+    names: Tensor  # their positions in the cloud, or -1 where a point only fills the tile
+
+
+def visit(queries: Tensor, targets: Tiles, apart: Tensor, turn: Tensor, count: int) -> Tensor:
+    """Each tile of queries visits the targets in its `turn`, until they are too far `apart`."""
+    best = queries.new_full((*queries.shape[:2], count), torch.inf)
+    index = torch.zeros_like(best, dtype=torch.int64)
+    going = torch.arange(len(queries), device=queries.device)
+    for start in range(0, turn.shape[1], TILES_AT_ONCE):
+        going = going[apart[going, start] < best[going, :, -1].amax(1)]
+        if not len(going):
+            break
+        tiles, centre = turn[going, start : start + TILES_AT_ONCE], queries[going, :1]
+        u, v = queries[going] - centre, targets.points[tiles].flatten(1, 2) - centre
+        names = targets.names[tiles].flatten(1)
+        norms = v.square().sum(2).masked_fill_(names < 0, torch.inf)
+        gaps = torch.baddbmm(norms[:, None], u, v.mT, alpha=-2)
+        gaps, slots = gaps.topk(min(count, v.shape[1]), largest=False)
+        gaps = torch.cat([best[going], gaps + u.square().sum(2, keepdim=True)], 2)
+        names = names[:, None].expand(-1, u.shape[1], -1).gather(2, slots)
+        best[going], slots = gaps.topk(count, largest=False)
+        index[going] = torch.cat([index[going], names], 2).gather(2, slots)
+    return index
+
+
+def nearest(
+    x: Tensor, y: Tensor, count: int, slack: float, visit: Callable[..., Tensor] = visit
+) -> Tensor:
     """A tile of x visits those of y by the gaps between their boxes, until none can be nearer."""
     rows, cols = _tiles(x), _tiles(y)
-    repeated = (cols == len(y) - 1).flatten().cumsum(0).view_as(cols).gt(1) & (cols == len(y) - 1)
-    queries, targets = x[rows], y[cols]
-    low, high = targets.amin(1), targets.amax(1)
+    last = cols == len(y) - 1
+    repeated = last & (last.flatten().cumsum(0).view_as(cols) > 1)
+    targets = Tiles(y[cols], cols.masked_fill(repeated, -1))
+    low, high = targets.points.aminmax(dim=1)
     found = rows.new_empty(len(x), count)
     width = max(len(cols) * x.shape[1], rows.shape[1] * cols.shape[1] * TILES_AT_ONCE)
     for some in row_blocks(len(rows), width, on=x):
-        mine = queries[some]
-        apart = torch.maximum(low - mine.amax(1)[:, None], mine.amin(1)[:, None] - high)
+        queries = x[rows[some]]
+        apart = torch.maximum(low - queries.amax(1)[:, None], queries.amin(1)[:, None] - high)
         apart, turn = apart.clamp_(min=0).square_().sum(2).sort(1)
-        best = mine.new_full((*mine.shape[:2], count), torch.inf)
-        index, going = torch.zeros_like(best, dtype=torch.int64), torch.arange(len(mine)).to(rows)
-        for start in range(0, len(cols), TILES_AT_ONCE):
-            going = going[apart[going, start] * (1 + slack) ** 2 < best[going, :, -1].amax(1)]
-            if not len(going):
-                break
-            tiles, centre = turn[going, start : start + TILES_AT_ONCE], mine[going, :1]
-            u, v = mine[going] - centre, targets[tiles].flatten(1, 2) - centre
-            norms = v.square().sum(2).masked_fill_(repeated[tiles].flatten(1), torch.inf)
-            gaps = torch.baddbmm(norms[:, None], u, v.mT, alpha=-2)
-            gaps, slots = gaps.topk(min(count, v.shape[1]), largest=False)
-            gaps = torch.cat([best[going], gaps + u.square().sum(2, keepdim=True)], 2)
-            names = cols[tiles].flatten(1)[:, None].expand(-1, u.shape[1], -1).gather(2, slots)
-            best[going], slots = gaps.topk(count, largest=False)
-            index[going] = torch.cat([index[going], names], 2).gather(2, slots)
-        found[rows[some]] = index
+        found[rows[some]] = visit(queries, targets, apart.mul_((1 + slack) ** 2), turn, count)
     return found
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from .ablation import ablation
+from .bodies import bodies
 from .alignment import graphs, million, noise, rivals
 from .bulk import capod, pairs
 from .cells import cells, clusters
@@ -22,7 +23,7 @@ SUITES = {
     for kind in (
         (lowrank, tuned, scaling, sampled, real, ablation),
         (graphs, noise, rivals, million),
-        (meshes, poses, large),
+        (meshes, bodies, poses, large),
         (cells, clusters, registration, parts),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),

@@ -10,7 +10,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import trimesh
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
@@ -133,13 +132,6 @@ def _poses(names, data, seed):
     return _mesh_trial(shapes.case(data, names, seed))
 
 
-def _bodies(names, data, seed):
-    held = [np.load(data / f"meshes/bodies/{name}.npz") for name in names]
-    source, target = (trimesh.Trimesh(x["vertices"], x["faces"], process=False) for x in held)
-    target, place = shapes.shuffled(target, seed)
-    return _mesh_trial(shapes.Case(source, target, held[0]["truth"], place[held[1]["truth"]]))
-
-
 def meshes(data):
     """All pairs within the small classes. Each body is the source of one or two."""
     for names in (*shapes.ALL, *((f"cat{pose}", f"lion{pose}") for pose in shapes.POSES)):
@@ -149,7 +141,7 @@ def meshes(data):
         listed = [(f"michael{i}", f"michael{j}") for i, j in ring]
         listed += [(f"gorilla{k}", f"man{k + step}") for k in gorillas for step in (0, 2)]
         for names in listed:
-            yield Pair(" to ".join(names), part, partial(_bodies, names))
+            yield Pair(" to ".join(names), part, partial(_poses, names))
 
 
 # Scans and slices

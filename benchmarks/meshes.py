@@ -68,8 +68,8 @@ def poses(options):
     table("Every pair", "Pairs", "Runs", "Mean error", "Worst", "Above 6")
     seeds = range(options.seed, options.seed + (1 if options.quick else 5))
 
-    def report(title, cases, **keywords):
-        errors = np.array([c.error(ours(*c[:2], seed=seed, **keywords)) for seed, c in cases])
+    def report(title, cases):
+        errors = np.array([c.error(ours(*c[:2], seed=seed)) for seed, c in cases])
         row(title, len(errors), f"{errors.mean():.2f}", f"{errors.max():.2f}", (errors > 6).sum())
         return errors
 
@@ -88,12 +88,6 @@ def poses(options):
         "Cat to lion, all poses",
         ((seeds[0], shapes.case(options.data, n, seeds[0])) for n in species),
     )
-    for share in (0.5, 0.7):
-        whole = (
-            (seed, shapes.case(options.data, n, seed)) for seed in seeds[:2] for n in shapes.NINE
-        )
-        parts = ((seed, shapes.cut(pair, share, seed)) for seed, pair in whole)
-        report(f"A cut of up to {share:.0%} into another pose", parts, relax="target")
     verdict("none above 6", f"{plain.max():.2f}", plain.max() <= 6)
     verdict("stretched, none above 6", f"{stretched.max():.2f}", stretched.max() <= 6)
     verdict("stretched, mean at most 2.2", f"{stretched.mean():.2f}", stretched.mean() <= 2.2)

@@ -38,6 +38,9 @@ class Case(NamedTuple):
 
 def load(data, name):
     """A mesh, and its vertices in an order that all of its class share."""
+    if name.startswith(("michael", "gorilla", "man")):
+        held = np.load(data / f"meshes/bodies/{name}.npz")
+        return trimesh.Trimesh(held["vertices"], held["faces"], process=False), held["truth"]
     kind, _, pose = name.partition("-")
     path = data / (f"meshes/{kind}/{name}.obj" if pose else f"meshes/tosca/{name}.off")
     mesh = trimesh.load(path, process=False, maintain_order=True)
@@ -60,13 +63,25 @@ def case(data, names, seed, stretch=False, subdivisions=0, smooth=False):
     return Case(source, target, rows, place[partners])
 
 
-def cut(pair, share, seed):
-    """The source cut by a random plane, keeping about that share of its area in one piece."""
-    mesh = pair.source
-    order = np.argsort(mesh.triangles_center @ np.random.default_rng(seed).normal(size=3))
+def cut(pair, share, seed, kind="one piece"):
+    """The source cut by a random plane to about that share of its area.
+
+    It keeps its largest piece, "all pieces", or all and has six "holes" that take a tenth.
+    """
+    mesh, rng = pair.source, np.random.default_rng(seed)
+    order = np.argsort(mesh.triangles_center @ rng.normal(size=3))
+    if kind == "holes":
+        order = order[mesh.area_faces[order].cumsum() < (share + 0.1) * mesh.area]
+        links = csr_array(
+            (mesh.edges_unique_length, mesh.edges_unique.T), (len(mesh.vertices),) * 2
+        )
+        depth = dijkstra(links, False, rng.choice(mesh.faces[order, 0], 6), min_only=True)
+        order = order[np.argsort(-depth[mesh.faces[order]].mean(1))]
     kept = order[mesh.area_faces[order].cumsum() < share * mesh.area]
-    pieces = trimesh.graph.connected_components(mesh.face_adjacency, nodes=kept)
-    faces = mesh.faces[max(pieces, key=lambda piece: mesh.area_faces[piece].sum())]
+    if kind == "one piece":
+        pieces = trimesh.graph.connected_components(mesh.face_adjacency, nodes=kept)
+        kept = max(pieces, key=lambda piece: mesh.area_faces[piece].sum())
+    faces = mesh.faces[kept]
     used, faces = np.unique(faces, return_inverse=True)
     part = trimesh.Trimesh(mesh.vertices[used], faces.reshape(-1, 3), process=False)
     known = np.isin(pair.rows, used)

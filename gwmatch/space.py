@@ -21,6 +21,7 @@ from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
 from .adapters.frames import by_label
 from .adapters.points import as_coordinates, matrix_metric, point_metric
+from .adapters.textures import LazyTexture, of_trimesh
 from .factorize import Metric
 from .linalg.matrices import Factored, Matrix
 
@@ -50,6 +51,7 @@ class Space:
     table: Any = field(default=None, kw_only=True)  # coordinates too large to hold dense
     attributes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     path: Path | None = field(default=None, kw_only=True)  # the file that it was read from
+    texture: LazyTexture | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         rank = self.cost_rank
@@ -164,6 +166,7 @@ class Space:
             raise ValueError(f"metric must be 'geodesic' or 'diffusion', not {metric!r}")
         origin = _origin(mesh)
         if hasattr(mesh, "vertices"):
+            origin["texture"] = of_trimesh(mesh) if faces is None else None
             mesh, faces = mesh.vertices, getattr(mesh, "faces", None) if faces is None else faces
         elif getattr(mesh, "pos", None) is not None:
             mesh, faces = mesh.pos, faces if mesh.face is None else mesh.face.T
@@ -196,6 +199,12 @@ class Space:
         if self.points is None and self.table is None:
             return "matrix"
         return "points" if self.surface is None else "mesh"
+
+    @cached_property
+    def uvs(self) -> NDArray | None:
+        """Of a mesh that has them: (triangles, 3, 2), for each corner of `surface.faces`."""
+        texture = self.texture and self.texture()
+        return texture.uvs if texture else None
 
     def _table(self) -> NDArray:
         if len(self) > 2 * sizes.DENSE_COST:

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from gwmatch._interrupts import aside
 from gwmatch._kernels import trees
-from gwmatch.adapters import mesh
+from gwmatch.adapters import samples
 from gwmatch.datasets import mesh_pair
 
 SCRIPT = """
@@ -74,9 +74,8 @@ def test_neighbours_in_blocks_are_scipy_s():
     np.testing.assert_array_equal(trees.nearest(x, y, 3)[1], KDTree(y).query(x, 3)[1])
 
 
-def test_slabs_triangulate_like_the_whole(monkeypatch):
+def test_blocks_triangulate_like_the_whole(monkeypatch):
     points = np.array(mesh_pair(3).source.vertices)
-    whole = mesh.triangulate(points, "it")
-    monkeypatch.setattr(mesh, "SLAB", 200)
-    parts = mesh.triangulate(points, "it")
-    assert {*map(frozenset, parts.tolist())} == {*map(frozenset, whole.tolist())}
+    whole = samples.triangles(points)
+    monkeypatch.setattr(samples, "BLOCK", 100)
+    np.testing.assert_array_equal(samples.triangles(points), whole)

@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _kernels, sizes
-from .._kernels.trees import nearest
 from ..factorize import Metric
 from ..linalg.matrices import wide
+from .samples import triangles
 from .shell import Shell, face_areas
 
 WELD = 1e-6  # vertices this close, as a share of the mesh's size, are at the same place
 COARSE_NODES = 10_000  # of a large shell, which is solved on these
-FEWEST_POINTS = 30  # the neighbourhood in which a point is triangulated
-SLAB = 80_000  # points triangulated in one call, which Ctrl-C cannot interrupt
+FEWEST_POINTS = 30  # that can be triangulated
 DIFFUSION_FUNCTIONS = 50
 
 
@@ -75,25 +74,9 @@ def triangulate(points: NDArray, name: str) -> NDArray:
     x /= abs(x).max()
     if (spread := np.linalg.svd(x, compute_uv=False))[1] <= 1e-6 * spread[0]:
         raise ValueError(f"{name} has no area: its points lie on a line")
-    faces = np.concatenate([_fans(x, *slab) for slab in _slabs(x)])
+    if not len(faces := triangles(x)):
+        raise ValueError(f"{name} has no area: its points do not lie on a surface")
     return first[faces]
-
-
-def _slabs(x: NDArray) -> list[tuple[NDArray, NDArray]]:
-    """Runs of points, each with those that its triangles may reach. A run takes under a second."""
-    runs = np.array_split(np.arange(len(x)), len(x) // SLAB + 1)
-    if len(runs) == 1:
-        return [(runs[0], runs[0])]
-    near = nearest(x, x, FEWEST_POINTS + 1)[1]
-    return [(run, np.flatnonzero(np.bincount(near[run].ravel()))) for run in runs]
-
-
-def _fans(x: NDArray, own: NDArray, around: NDArray) -> NDArray:
-    from potpourri3d import PointCloudLocalTriangulation
-
-    fans = PointCloudLocalTriangulation(x[around]).get_local_triangulation()
-    faces = fans[np.searchsorted(around, own)].reshape(-1, 3)
-    return around[faces[faces[:, 0] >= 0]]
 
 
 @dataclass(frozen=True, eq=False)

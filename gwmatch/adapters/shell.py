@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, SuperLU, eigsh, splu
 from scipy.spatial import KDTree
 
 from .. import _kernels
+from . import normals, samples
 from .geodesic import reduce_arcs
 
 TOUCHING = 0.03  # pieces this close, as a share of the root of the area, hang together
@@ -42,6 +43,7 @@ class Shell:
     areas: NDArray
     layers: int = 1  # how many times the faces cover the surface
     neighbours: tuple[NDArray, NDArray] | None = None  # pairs to link, if not the faces' edges
+    touching: float = TOUCHING
 
     def __len__(self) -> int:
         return len(self.points)
@@ -62,7 +64,7 @@ class Shell:
         """The lengths of the edges, and of bridges between pieces that touch."""
         links = self._linking(*(self.neighbours or self._edges[1:]))
         while (pieces := csgraph.connected_components(links, connection="strong"))[0] > 1:
-            bridges = self._linking(*_bridges(self.points, pieces[1]))
+            bridges = self._linking(*_bridges(self.points, pieces[1], self.touching))
             if not bridges.nnz:
                 break
             links = links + bridges
@@ -93,6 +95,27 @@ class Shell:
     @cached_property
     def pieces(self) -> int:
         return csgraph.connected_components(self.links, connection="strong")[0]
+
+    @cached_property
+    def _arc_counts(self) -> csr_array:
+        return normals.arc_counts(self.faces, len(self))
+
+    @cached_property
+    def rim(self) -> NDArray:
+        """Whether each node is on an open border. Layered faces show none."""
+        return normals.rim(self._arc_counts) & (self.layers == 1)
+
+    @cached_property
+    def normals(self) -> NDArray:
+        """Of unit length, and pointing out."""
+        of_faces = normals.face_normals(self.points, self.faces)
+        if self.layers == 1 and self._arc_counts.data.max() > 1:
+            of_faces *= normals.rewinding(self.faces, len(self))[:, None]
+        found = normals.at_nodes(self.faces, of_faces, len(self))
+        if self.layers > 1 and _norms(found).sum() < 2 * _norms(of_faces).sum():
+            # A file of format 1 may hold fans that are wound any way.
+            found = samples.oriented_normals(self.points, samples.neighbours(self.points))
+        return normals.outward(self.points, self.areas, normals.unit(found))
 
     def spectrum(self, count: int) -> tuple[NDArray, NDArray]:
         """The Laplacian's first eigenvalues, and their functions: the surface's smoothest."""
@@ -136,20 +159,20 @@ def face_areas(corners: NDArray) -> NDArray:
     return np.sqrt(sum((u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2]) ** 2 for k in range(3))) / 2
 
 
-def _bridges(points: NDArray, piece: NDArray) -> tuple[NDArray, NDArray]:
+def _bridges(points: NDArray, piece: NDArray, reach: float) -> tuple[NDArray, NDArray]:
     """Links wherever two pieces are about as close as they get."""
-    gap, other = np.full(len(points), TOUCHING), np.full(len(points), -1)
+    gap, other = np.full(len(points), reach), np.full(len(points), -1)
     for bit in range(int(piece.max()).bit_length()):  # any two pieces differ in some bit
         halves = [np.flatnonzero(piece >> bit & 1 == side) for side in (0, 1)]
         for here, there in (halves, halves[::-1]):
-            found, k = KDTree(points[there]).query(points[here], distance_upper_bound=TOUCHING)
+            found, k = KDTree(points[there]).query(points[here], distance_upper_bound=reach)
             closer = found < gap[here]
             gap[here[closer]], other[here[closer]] = found[closer], there[k[closer]]
     near = np.flatnonzero(other >= 0)
     pairs = piece[near].astype(np.int64) * len(points) + piece[other[near]]
     pair, least = np.unique(pairs, return_inverse=True)[1], np.full(len(near), np.inf)
     np.minimum.at(least, pair, gap[near])
-    near = near[gap[near] <= least[pair] + TOUCHING / 5]
+    near = near[gap[near] <= least[pair] + reach / 5]
     return near, other[near]
 
 

@@ -154,7 +154,8 @@ def _matching(
         indices=coupling.export(indices),
         confidence=coupling.export(confidence.to(job.result_dtype)),
         strategy=verdict.strategy,
-        reason=verdict.reason,
+        reason="; ".join(filter(None, (verdict.reason, outcome.finding))),
         _others=tuple(partial(later, other) for other in others),
         _closest=None if outcome.pairs is None else Coupling(job.expand(outcome.pairs)),
+        _moved=outcome.moved,
     )

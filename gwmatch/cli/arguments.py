@@ -73,6 +73,7 @@ def parser() -> Parser:
         many.add_argument("files", nargs="+", metavar="FILE", help="files, folders or TU data sets")
     for command in (match, distance, cluster, barycenter):
         forms = "CSV" if command is distance else "CSV, NPZ, GraphML or PLY; may be repeated"
+        forms = forms.replace(" or PLY", ", PLY or OBJ") if command is match else forms
         add = command.add_argument
         add(
             "-o",
@@ -154,7 +155,7 @@ def check_outputs(args: argparse.Namespace) -> None:
     inputs = [*args.files, *extra, *(getattr(args, "feature_files", None) or ())]
     plain = args.command == "distance"
     for paths, endings in (
-        (args.output, RESULTS[:1] if plain else RESULTS),
+        (args.output, RESULTS[: 1 if plain else 5 if args.command == "match" else 4]),
         (args.plot, PICTURES[: 4 - plain]),
     ):
         for path in paths:

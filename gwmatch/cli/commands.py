@@ -69,12 +69,19 @@ def _is_large(spaces: Sequence[Space]) -> bool:
     return all(space.kind == "points" and len(space) >= CARD_POINTS for space in spaces)
 
 
-def _check_ply(args: Namespace, source: Space, target: Space) -> None:
+def _check_shapes(args: Namespace, source: Space, target: Space) -> None:
+    """Whether the inputs can be written in the forms that are asked for."""
     for name in map(str.lower, args.output):
+        shown = target if name[:-4].endswith(".target") else source
         if name.endswith(".ply"):
             from ..results.saving import check_ply
 
-            check_ply(target if name.endswith(".target.ply") else source)
+            check_ply(shown)
+        elif name.endswith(".obj"):
+            from ..results.textured import check_obj
+
+            check_obj(source)
+            check_obj(target)
 
 
 def _deliver(
@@ -101,7 +108,7 @@ def match(args: Namespace) -> None:
         raise ValueError("give --features or --feature-files, not both")
     with stages():
         names, (source, target) = _read(args)
-        _check_ply(args, source, target)
+        _check_shapes(args, source, target)
         features = args.features
         if args.feature_files:
             features = tuple(map(read_features, args.feature_files, (source, target)))
@@ -120,6 +127,7 @@ def match(args: Namespace) -> None:
         summary = {
             "source": {"file": names[0], "kind": source.kind, "points": len(source)},
             "target": {"file": names[1], "kind": target.kind, "points": len(target)},
+            "reason": m.reason,
             "matched": int((m.indices >= 0).sum()),
             "mean_confidence": float(m.confidence.mean()),
             **{
@@ -134,6 +142,7 @@ def match(args: Namespace) -> None:
         return {"pairs": [[label, m.mapping.get(label), round(sure, 4)] for label, sure in rows]}
 
     lines = [f"{source} to {target}", str(m)]
+    lines += [f"Matched as {m.reason}."] * (";" in (m.reason or ""))
     lines += ["Another map fits about as well; --anchors can settle it."] * m.ambiguous
     _deliver(args, m.save, m.plot, lines, summary, pairs)
 
@@ -141,7 +150,7 @@ def match(args: Namespace) -> None:
 def cluster(args: Namespace) -> None:
     with stages():
         (space,) = _read(args)[1]
-        _check_ply(args, space, space)
+        _check_shapes(args, space, space)
         found = gw.cluster(space, args.k, **_options(args, _is_large([space])))
 
     def groups() -> dict[str, Any]:

@@ -17,10 +17,29 @@ from .decoding import claimed, parsed_as
 CONTINUED = re.compile(r"(?m)^[^\S\n]*[vf]\b(?:[^#\n]*\\\n)+")
 
 
+def joined_lines(text: str) -> str:
+    if "\\\n" not in text:
+        return text
+    return CONTINUED.sub(lambda lines: lines[0].replace("\\\n", " "), text)
+
+
+def encode_obj(points: NDArray, faces: NDArray, uvs: NDArray | None, library: str | None) -> str:
+    """`uvs` are for each corner, and `library` names a file with the material "texture"."""
+    lines = [f"mtllib {library}", "usemtl texture"] if library else []
+    lines += (f"v {x!r} {y!r} {z!r}" for x, y, z in points.tolist())
+    if uvs is None:
+        lines += (f"f {i} {j} {k}" for i, j, k in (faces + 1).tolist())
+    else:
+        listed, numbers = np.unique(uvs.reshape(-1, 2).round(7), axis=0, return_inverse=True)
+        lines += (f"vt {u!r} {v!r}" for u, v in listed.tolist())
+        corners = np.stack([faces, numbers.reshape(-1, 3)], 2).reshape(-1, 6) + 1
+        lines += ("f {}/{} {}/{} {}/{}".format(*row) for row in corners.tolist())
+    return "\n".join([*lines, ""])
+
+
 def parse_obj(text: str) -> tuple[NDArray, NDArray]:
     """Read here because trimesh splits and drops OBJ vertices. Polygons become fans."""
-    if "\\\n" in text:
-        text = CONTINUED.sub(lambda lines: lines[0].replace("\\\n", " "), text)
+    text = joined_lines(text)
     with suppress(ValueError):  # NumPy reads the usual file, of triangles numbered from the top
         points, corners = (
             re.findall(rf"\n[^\S\n]*{key}([^\S\n].*|#|\n|$)", "\n" + text) for key in "vf"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,6 +93,8 @@ def from_space(space: Space) -> dict[str, Any]:
         tree["graph"] = [*graph.edges[1:], graph.attribute, graph.meaning]
     elif space.surface is not None:
         tree["surface"] = space.surface.faces, space.surface.fine.layers
+        with suppress(ValueError):  # a damaged texture must not cost the result
+            tree["texture"] = space.texture and space.texture()
     elif not space.metric.named:
         whole = space.cost if space.metric.exact is None else space.metric.exact()
         tree["cost"] = from_matrix(whole), space.metric.cols is None, space.cost_error

@@ -35,8 +35,7 @@ class Element(NamedTuple):
     properties: list[Property]
 
 
-def parse(data: bytes) -> tuple[NDArray, NDArray, dict[str, NDArray]]:
-    """Vertices, triangles, and the vertices' other columns."""
+def _tables(data: bytes) -> dict[str, dict]:
     if not (end := re.search(rb"(?m)^end_header[ \t]*\r?\n", data)):
         raise ValueError("it is not a valid PLY file: its header has no end")
     form, elements = _header(data[: end.start()].decode("latin-1"))
@@ -53,6 +52,20 @@ def parse(data: bytes) -> tuple[NDArray, NDArray, dict[str, NDArray]]:
         if form == "ascii":
             properties = [Property(x.name, "d", x.length and "d") for x in properties]
         tables[name], offset = _table(body, offset, Element(name, size, properties), ORDERS[form])
+    return tables
+
+
+def corner_uvs(data: bytes) -> NDArray | None:
+    """For each corner of each triangle, if the faces list them."""
+    listed = _tables(data).get("face", {}).get("texcoord")
+    if not isinstance(listed, Lists):
+        return None
+    return _fans(listed.values.reshape(-1, 2), listed.lengths // 2)
+
+
+def parse(data: bytes) -> tuple[NDArray, NDArray, dict[str, NDArray]]:
+    """Vertices, triangles, and the vertices' other columns."""
+    tables = _tables(data)
     columns = {k: v for k, v in tables.get("vertex", {}).items() if isinstance(v, np.ndarray)}
     if not {"x", "y"} <= set(columns):
         raise ValueError("it has no vertices with x and y")

@@ -14,6 +14,7 @@ import torch
 
 from .._interrupts import whole_imports
 from ..adapters.graph import Edges
+from ..adapters.textures import LazyTexture
 from ..space import Space
 from . import (
     columns,
@@ -27,6 +28,7 @@ from . import (
     spaces,
     specimens,
     tables,
+    textures,
 )
 
 KINDS = ("points", "surface", "edges", "distances")
@@ -59,6 +61,7 @@ class Content(NamedTuple):
     faces: Any = None
     labels: Any = None
     attributes: Any = None
+    texture: LazyTexture | None = None
 
 
 @whole_imports()
@@ -85,7 +88,7 @@ def read(
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}")
     with decoding.naming(path):
-        kind, values, faces, labels, attributes = _content(path, kind, key, ids, directed)
+        kind, values, faces, labels, attributes, texture = _content(path, kind, key, ids, directed)
     if kind == "space":
         space = values
     elif kind == "cells":
@@ -102,7 +105,7 @@ def read(
             values, weighted=weighted, length=length, strength=strength, name=name
         )
     elif kind == "surface":
-        space = Space.from_mesh(values, faces, labels=labels, name=name)
+        space = replace(Space.from_mesh(values, faces, labels=labels, name=name), texture=texture)
     else:
         make = Space.from_matrix if kind == "distances" else Space.from_points
         space = make(values, labels=labels, name=name)
@@ -129,7 +132,8 @@ def _content(
             raise ValueError(f"a mesh file holds no {kind}")
         x, faces, *attributes = MESHES[ending](data)
         if len(faces) and kind != "points":
-            return Content("surface", x, faces, None, *attributes)
+            mesh = Content("surface", x, faces, None, *attributes)
+            return mesh._replace(texture=textures.lazily(data, path))
         return Content(kind or "points", x, None, None, *attributes)
     if ending in GRAPHS:
         found = GRAPHS[ending](data, key)

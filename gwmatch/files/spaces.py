@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from ..adapters.graph import Edges, Graph
 from ..adapters.mesh import Surface, as_faces
 from ..adapters.points import METRICS, held_metric, point_metric
+from ..adapters.textures import Texture
 from ..factorize import Cost
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse
 from ..space import Space, surface_metric
@@ -95,6 +97,8 @@ def to_space(tree: Mapping[str, Any]) -> Space:
     elif "surface" in tree:
         faces = as_faces(tree["surface"][0], len(weights), "it")
         parts["surface"] = Surface.of(tree["points"].astype(float), faces, tree["surface"][1], "it")
+        if texture := tree.get("texture"):
+            parts["texture"] = partial(Texture, *texture)
         metric = surface_metric(parts["surface"], name, weights.device)
     elif "cost" in tree:
         metric = replace(held_metric(to_matrix(tree["cost"][0]), tree["cost"][1]), name=name)

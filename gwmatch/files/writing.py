@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-RESULTS = ".csv", ".npz", ".graphml", ".ply"
+RESULTS = ".csv", ".npz", ".graphml", ".ply", ".obj"
 PICTURES = ".png", ".svg", ".pdf", ".html"
 
 

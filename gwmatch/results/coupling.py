@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse
@@ -100,3 +101,8 @@ class Coupling:
         core = self._factors.core
         assert core is not None
         return self.export(1 / core.diagonal())
+
+
+def on_cpu(values: Any) -> NDArray:
+    """A result's array or tensor, as an array."""
+    return torch.as_tensor(values).detach().cpu().numpy()

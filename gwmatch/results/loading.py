@@ -58,4 +58,6 @@ def _to_matching(tree: dict[str, Any], source: Space, target: Space) -> Matching
     closest = tree["closest"] and Coupling(spaces.to_matrix(tree["closest"]))
     later = tuple(partial(others.__getitem__, k) for k in range(len(others)))
     why = tree.get("strategy"), tree.get("reason")  # which the first files do not record
-    return Matching(*fields, source, target, indices, confidence, *why, later, closest)
+    return Matching(
+        *fields, source, target, indices, confidence, *why, later, closest, tree.get("moved")
+    )

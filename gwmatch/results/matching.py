@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .._interrupts import whole_imports
@@ -18,8 +20,11 @@ from ..linalg.procrustes import Transform
 from ..space import Space
 from . import export, transfer
 from .clustering import Clustering
-from .coupling import Coupling, like
+from .coupling import Coupling, like, on_cpu
 from .solution import Solution
+
+if TYPE_CHECKING:
+    from .landing import Barycentric
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +37,7 @@ class Matching(Solution):
     reason: str | None = None  # why that strategy ran
     _others: tuple[Callable[[], Matching], ...] = ()
     _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
+    _moved: NDArray | None = None  # the source's points on the target, if a strategy moved them
 
     def __repr__(self) -> str:
         matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
@@ -65,9 +71,7 @@ class Matching(Solution):
         """Between graphs, how many of the source's edges the map sends to edges of the target."""
         if self.source.graph is None or self.target.graph is None:
             return None
-        return self.source.graph.conserved(
-            self.target.graph, torch.as_tensor(self.indices).cpu().numpy()
-        )
+        return self.source.graph.conserved(self.target.graph, on_cpu(self.indices))
 
     def pull(self, values: Any, *, labels: bool = False) -> Any:
         """Average values on the target into one row per source point; NaN where it has no mass.
@@ -109,6 +113,58 @@ class Matching(Solution):
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
         return transfer.fitted(self._closest or self.coupling, x, y, scale, reflect)
 
+    @cached_property
+    def _places(self) -> Barycentric:
+        from .landing import landed
+
+        return landed(self.source, self.target, on_cpu(self.indices), self._rough_motion())
+
+    def _rough_motion(self) -> NDArray:
+        return on_cpu(self.project()).astype(float) if self._moved is None else self._moved
+
+    @whole_imports()
+    def barycentric(self) -> Barycentric:
+        """Between meshes, each source vertex's place inside a triangle of the target.
+
+        `faces` numbers `target.surface.faces`, which are the target's own if all are triangles.
+        `weights` are the shares of their three corners. An unmatched vertex has -1 and zeros.
+        """
+        faces, weights = (self.coupling.export(torch.tensor(x)) for x in self._places)
+        return self._places._replace(faces=faces, weights=weights)
+
+    @whole_imports()
+    def warp(self, points: Any = None) -> Any:
+        """The source's points, or new `points` near them, moved smoothly onto the target.
+
+        A mesh's vertices land on the target's surface, with hardly any triangle folded over.
+        Unmatched points move along with their neighbours.
+        """
+        from .warping import carried
+
+        old = on_cpu(_coordinates(self.source, "source")).astype(float)
+        there = on_cpu(_coordinates(self.target, "target")).astype(float)
+        matched = on_cpu(self.indices) >= 0
+        if self.source.surface is not None and self.target.surface is not None:
+            faces, weights = self._places
+            moved = np.einsum("ic,ick->ik", weights, there[self.target.surface.faces[faces]])
+            matched = faces >= 0
+        else:
+            moved = self._rough_motion().copy()
+            matched = np.isfinite(moved).all(1)
+        if points is not None:
+            new = on_cpu(transfer.as_like(as_coordinates(points, "points"), old.shape[1]))
+            return like(torch.from_numpy(carried(old[matched], moved[matched], new)), points)
+        if not matched.all():
+            moved[~matched] = carried(old[matched], moved[matched], old[~matched])
+        return self.coupling.export(torch.from_numpy(moved).to(self.source.weights.device))
+
+    @whole_imports()
+    def pull_uvs(self) -> NDArray:
+        """The target's UVs for each corner of the source's triangles, none torn across a seam."""
+        from .landing import carried_uvs
+
+        return carried_uvs(self.source, self.target, self._places)
+
     def annotate(
         self, data: Any, labels: str | Sequence[str] | None = None, *, key: str = "gw"
     ) -> None:
@@ -116,7 +172,7 @@ class Matching(Solution):
         if list(getattr(data, "obs_names", ())) != list(self.source.labels):
             raise ValueError("data must be the source's AnnData: its obs_names differ")
         columns: dict[str, Any] = {"partner": list(map(self.mapping.get, self.source.labels))}
-        columns["confidence"] = torch.as_tensor(self.confidence).cpu().numpy()
+        columns["confidence"] = on_cpu(self.confidence)
         for name in [labels] if isinstance(labels, str) else () if labels is None else labels:
             known = self.target.values(name, "target")
             winners, probabilities, _ = self.transfer_labels(known)
@@ -174,14 +230,14 @@ class Matching(Solution):
         from . import plot
 
         if kind == "match":
-            indices = torch.as_tensor(self.indices).cpu().numpy()
+            indices = on_cpu(self.indices)
             return plot.draw_match(self.source, self.target, indices, path)
         if kind == "plan":
             return plot.saved(plot.draw_plan(self.coupling.matrix, self.source), path)
         return super().plot(path, kind)
 
     def save(self, path: str | PathLike | TextIO) -> None:
-        """Write CSV, GraphML, a coloured PLY, or an NPZ that `gw.load` opens, by the ending."""
+        """By the ending: CSV, GraphML, a coloured PLY, a textured OBJ, or an NPZ for `gw.load`."""
         from .saving import save_matching
 
         save_matching(self, path)

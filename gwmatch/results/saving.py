@@ -24,6 +24,7 @@ from ..files.writing import (
     writing_csv,
 )
 from .colours import of_groups, of_match
+from .coupling import on_cpu
 
 if TYPE_CHECKING:
     from ..space import Space
@@ -44,10 +45,6 @@ def _write(path: Output, inputs: Sequence[Space], **writers: Callable[[Any], Any
     check_output(path, endings, [space.path for space in inputs])
     with replacing(path) as new:
         writers[Path(path).suffix.lower()[1:]](new)
-
-
-def _host(values: Any) -> NDArray:
-    return torch.as_tensor(values).detach().cpu().numpy()
 
 
 def _npz(path: Path, kind: str, tree: dict[str, Any]) -> None:
@@ -91,7 +88,7 @@ def check_ply(space: Space) -> None:
 
 def _ply(path: Path, space: Space, colours: NDArray | None, **columns: NDArray) -> None:
     check_ply(space)
-    x = _host(space.points).astype(float)
+    x = on_cpu(space.points).astype(float)
     found = dict(zip("xyz", np.pad(x, ((0, 0), (0, 3 - x.shape[1]))).T))
     if colours is not None:
         found |= dict(zip(("red", "green", "blue"), (255 * colours).round().astype(np.uint8).T))
@@ -120,6 +117,7 @@ def _matching(result: Matching) -> dict[str, Any]:
         "strategy": result.strategy,
         "reason": result.reason,
         "closest": result._closest and packing.from_matrix(result._closest.matrix),
+        "moved": result._moved,
         "alternatives": list(map(_matching, result.alternatives)),
     }
 
@@ -130,7 +128,7 @@ def save_solution(result: Solution, path: Output) -> None:
 
 
 def save_matching(result: Matching, path: Output) -> None:
-    sides, indices = (result.source, result.target), _host(result.indices)
+    sides, indices = (result.source, result.target), on_cpu(result.indices)
 
     def csv(new: Output) -> None:
         partners = [*map(spreadsheet_text, sides[1].labels), ""]
@@ -144,16 +142,21 @@ def save_matching(result: Matching, path: Output) -> None:
         here, there = of_match(sides[1], indices)
         if str(path).lower().endswith(".target.ply"):
             return _ply(new, sides[1], there)
-        _ply(new, sides[0], here, target=indices, confidence=_host(result.confidence))
+        _ply(new, sides[0], here, target=indices, confidence=on_cpu(result.confidence))
 
     def graphml(new: Path) -> None:
         _graphml(new, result.to_networkx(), lambda node: node[1])
 
-    _write(path, sides, csv=csv, npz=npz, ply=coloured, graphml=graphml)
+    def obj(new: Path) -> None:
+        from .textured import write_matching
+
+        write_matching(result, new, Path(str(path)))
+
+    _write(path, sides, csv=csv, npz=npz, ply=coloured, graphml=graphml, obj=obj)
 
 
 def save_clustering(result: Clustering, path: Output) -> None:
-    space, labels = result.space, _host(result.labels)
+    space, labels = result.space, on_cpu(result.labels)
     groups = (group if group >= 0 else "" for group in labels.tolist())
 
     def npz(new: Path) -> None:
@@ -176,11 +179,17 @@ def save_space(space: Space, path: Output) -> None:
     def points(new: Path) -> None:
         _ply(new, space if space.points is not None else space.from_points(space.to_points()), None)
 
+    def obj(new: Path) -> None:
+        from .textured import write_space
+
+        write_space(space, new, Path(str(path)))
+
     _write(
         path,
         [space],
         csv=lambda new: write_matrix(new, space.labels, space._table()),
         npz=lambda new: _npz(new, "Space", {"space": packing.from_space(space)}),
         ply=points,
+        obj=obj,
         graphml=lambda new: _graphml(new, space.to_networkx()),
     )

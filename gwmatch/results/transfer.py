@@ -61,12 +61,15 @@ def weigh(plan: Coupling, values: Any) -> Labels:
     return Labels(_winners(votes, classes, values), plan.export(shares), classes)
 
 
+def as_like(points: Any, width: int) -> Tensor:
+    if not isinstance(points, Tensor) or points.shape[1] != width:
+        raise ValueError(f"points must be dense with {width} columns, not {tuple(points.shape)}")
+    return points
+
+
 def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Coupling:
     """A plan for new points: the mean of their nearest old points' rows, by inverse distance."""
-    if not isinstance(new, Tensor) or new.shape[1] != old.shape[1]:
-        raise ValueError(
-            f"points must be dense with {old.shape[1]} columns, not {tuple(new.shape)}"
-        )
+    new = as_like(new, old.shape[1])
     mass = plan.matrix.marginals()[0].to(old)
     known = (mass > 0).nonzero()[:, 0]
     x, y = new.detach().to(old), old[known]

@@ -1,4 +1,4 @@
-"""One surface at each level that matching works on: vertices, coarse nodes and patches."""
+"""One surface at each level that matching works on: vertices, and coarse nodes."""
 
 from __future__ import annotations
 
@@ -6,16 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ..._kernels.trees import nearest
 from ...adapters.mesh import Surface
-from ...gromov.multiscale import Cells
 from ...space import Space
-from .zoomout import SIZES, Patches
-
-MOST_PIECES = 40  # each piece adds a constant eigenfunction, which needs room in the basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,35 +39,11 @@ class Levels:
         return vertex
 
     @cached_property
-    def member(self) -> NDArray:
-        """For each coarse node, its place in the support."""
-        return np.searchsorted(self.support, self.vertex[self.surface.coarse[1]])
+    def normals(self) -> NDArray:
+        """Of the coarse nodes."""
+        return self.surface.fine.normals[self.surface.coarse[1]]
 
     @cached_property
-    def spectrum(self) -> tuple[NDArray, NDArray]:
-        shell = self.surface.coarse[0]
-        return shell.spectrum(SIZES[-1] + min(shell.pieces, MOST_PIECES) - 1)
-
-    @property
-    def functions(self) -> NDArray:
-        return self.spectrum[1]
-
-    def patch_of(self, cells: Cells, count: int) -> NDArray:
-        """Each coarse node's patch."""
-        return cells.holders(count)[cells.cell].cpu().numpy()[self.member]
-
-    def patches(self, cells: Cells, count: int, scale: float) -> Patches:
-        shell, cpu = self.surface.coarse[0], torch.device("cpu")
-        columns = np.c_[shell.points * scale, self.functions][self.surface.cell[self.support]]
-        means = cells.members(count).T.to(torch.float32, cpu) @ torch.from_numpy(columns).float()
-        values, facing = (torch.from_numpy(t).float() for t in (self.spectrum[0], self._facing()))
-        weights = cells.level(count).weights.to(cpu, torch.float32)
-        return Patches(weights, means[:, :3], means[:, 3:], values, facing)
-
-    def _facing(self) -> NDArray:
-        shell = self.surface.fine
-        spreads = np.linalg.eigvalsh(shell.points.T @ shell.points)
-        if spreads[0] > 1e-4 * spreads[1] or shell.layers > 1:
-            return np.zeros(3)
-        first, second, third = shell.points[shell.faces.T]
-        return np.cross(second - first, third - first).sum(0) / 2
+    def rim(self) -> NDArray:
+        """Whether each coarse node is on an open border."""
+        return np.bincount(self.surface.coarse[2], self.surface.fine.rim) > 0

@@ -1,131 +1,131 @@
-"""Two surfaces side by side: their candidate maps, and how good each is."""
+"""Two surfaces side by side: the ways to read them, and plans between their patches."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..._iterate import Run, iterate
+from ..._threads import in_parallel
+from ...gromov.measure import Measure
 from ...gromov.multiscale import Hierarchy
-from ...linalg.matrices import Dense, Factored
-from ...linalg.neighbours import SEARCH_AXES
-from ...ot.core.candidates import embed
-from . import zoomout
-from .arap import Fit, Side, bend, walk
+from ...gromov.problem import Problem
+from ...linalg.matrices import Dense, Factored, Matrix, Sparse
+from ...ot.core.marginals import BALANCED, EXACT, Rule, Rules
+from ..job import Job
+from ..problems import guided
+from ..terms import size_ratio
 from .levels import Levels
+from .patches import Patches
+from .reading import Reading
 
-PATCHES = 400  # cells on which maps are judged: several around each limb
-# Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
-COARSE, FINE = (40, 5e-3), (100, 1e-3)
-MIRROR = 0.1  # what a mirrored map adds to twice its misfit, so that it wins only if nothing fits
-TIE, SLACK = 1.1, 0.005  # scores within this factor, and then this margin, are about as good
-ASTRAY = 0.1  # as a share of the root of the area: a point this far off has gone elsewhere
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    plan: Tensor  # between the search's cells
-    masses: tuple[Tensor, Tensor]  # its marginals, on the patches
-    maps: tuple[Tensor, Tensor]  # between patches, each way
-    frames: tuple[Tensor, Tensor] | None  # that align the eigenfunctions; a part has none
-    score: float  # about 0.05 between poses, and over 0.15 for a map that is torn
-    mirrored: bool
-    given: bool  # by the caller, whose choice among mirror images and close rivals stands
+PATCHES = 200  # on a whole body: several around each limb
+FEWEST, MOST = 8, 1200  # patches of a tiny part, and of its whole
+STRETCH = 1.3  # how much less area a part may take up in its whole than on its own
+SHARES = 0.1, 0.9  # of the other's area, between which an open surface may be a part of it
+CPU = torch.device("cpu")
 
 
 class Pair:
-    """`sides` are the coarse shells, and `anchors` their known pairs of nodes."""
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.levels = list(map(Levels.of, job.spaces))
+        self.ratio = size_ratio(*job.spaces)
 
-    def __init__(
-        self, hierarchy: Hierarchy, levels: list[Levels], sides: list[Side], anchors: list[NDArray]
-    ) -> None:
-        self.hierarchy, self.levels, self.anchors, self._sides = hierarchy, levels, anchors, sides
-        self.level, cells = hierarchy.level(PATCHES), (hierarchy.x, hierarchy.y)
-        self.patches = [
-            level.patches(cut, PATCHES, side.scale)
-            for level, cut, side in zip(levels, cells, sides)
-        ]
-        self.patch_of = [level.patch_of(cut, PATCHES) for level, cut in zip(levels, cells)]
-        self.node_of = [np.zeros(len(side.points), np.int64) for side in self.patches]
-        for node, patch in zip(self.node_of, self.patch_of):
-            node[patch] = np.arange(len(patch))
-        linear = self.level.linear
-        self.guide = None if linear is None else linear.dense().cpu().float() / self.level.spread
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """As the caller asked. A smaller surface with an open border may also be a part."""
+        rules = self.job.terms.rules
+        if self.job.terms.partial:
+            return [self._as_parts(rules)]
+        found = [self._reading([1.0, 1.0], [1.0, 1.0], rules)]
+        smaller, share = int(self.ratio < 1), min(self.ratio, 1 / self.ratio)
+        if rules == BALANCED and SHARES[0] < share < SHARES[1] and self.levels[smaller].rim.any():
+            free = Rule(0.0, inf)
+            found.append(self._as_parts((free, EXACT) if smaller else (EXACT, free)))
+        return found
 
-    def sides(self, mirrored: bool) -> list[Side]:
-        x, y = self._sides
-        return [x._replace(scale=-x.scale) if mirrored else x, y]
-
-    def judge(self, plans: Tensor, given: bool = False) -> list[Candidate]:
-        """From a batch of plans between cells; best first."""
-        lifted, frames = Dense(self.hierarchy.lift(plans, self.level)), None
-        p, q = (side.cpu().float() for side in lifted.marginals())
-        if self.level.partial:  # a part's eigenfunctions are not those of its whole
-            costs = self.level.linearize(lifted)[0].dense().cpu()
-            forth, back = costs.argmin(2), costs.argmin(1)
-        else:
-            x, y = self.patches
-            forth, back, *frames = zoomout.zoomout(x, y, lifted.values.cpu().float(), self.guide)
-        scores, mirrored = self._score(forth, back, p, q, given)
-        return [
-            Candidate(
-                *(plans[k], (p[k], q[k]), (forth[k], back[k])),
-                None if frames is None else (frames[0][k], frames[1][k]),
-                *(float(scores[k]), bool(mirrored[k]), given),
-            )
-            for k in scores.argsort(stable=True)
-        ]
-
-    def _score(
-        self, forth: Tensor, back: Tensor, p: Tensor, q: Tensor, given: bool
-    ) -> tuple[Tensor, Tensor]:
-        x, y = self.patches
-        misfit = (zoomout.misfit(x, y, forth) * p).sum(2) + (zoomout.misfit(y, x, back) * q).sum(2)
-        proper, reflected = misfit / 2
-        scores = torch.minimum(proper, 2 * reflected + MIRROR)
-        if given:
-            scores = (torch.minimum(proper, reflected) - SLACK) / TIE
-        if self.guide is not None:
-            scores += (self.guide[torch.arange(len(x.points)), forth] * p).sum(1)
-        if len(self.anchors[0]):
-            tails, heads = (patch[k] for patch, k in zip(self.patch_of, self.anchors))
-            gaps = (y.points[forth[:, tails]] - y.points[heads]).norm(dim=2)
-            scores += (gaps / ASTRAY - 1).clamp(0, 1).mean(1) / 2
-        return scores, reflected < 0.7 * proper
-
-    def disagreement(self, one: Candidate, other: Candidate) -> float:
-        """The share of the source that two maps send to different places."""
-        there = self.patches[1].points
-        gaps = (there[one.maps[0]] - there[other.maps[0]]).norm(dim=1)
-        return float(one.masses[0] @ (gaps > ASTRAY).float())
-
-    def bend(self, candidate: Candidate, fine: bool) -> tuple[Candidate, Run[Fit]]:
-        """The source bent into place, and the candidate as that leaves it."""
-        x, y = self.sides(candidate.mirrored)
-        maps = [self.node_of[1 - k][candidate.maps[k].numpy()[self.patch_of[k]]] for k in (0, 1)]
-        here, there = self._places(candidate)
-        (forth, _), (back, _) = walk(here, there, [x.shell.paths, y.shell.paths], maps)
-        run = iterate(bend(x, y, forth, back, self.anchors), *(FINE if fine else COARSE), 1e-3)
-        to, fro = (
-            torch.from_numpy(self.patch_of[1 - k][partner[self.node_of[k]]])
-            for k, partner in enumerate((run.state.forth, run.state.back))
+    def _as_parts(self, rules: Rules) -> Reading:
+        """Both are in one unit. Where a side is free, the areas still say how much is covered."""
+        covered = min(self.ratio, 1), min(1 / self.ratio, 1)
+        shares = [1.0 if r.exact else 1 / r.cap or share for r, share in zip(rules, covered)]
+        x, y = (
+            Rule(0.0, STRETCH / share) if rule.cap == inf and not rule.exact else rule
+            for rule, share in zip(rules, shares)
         )
-        score = self._score(to[None], fro[None], *candidate.masses, candidate.given)[0]
-        return replace(candidate, maps=(to, fro), score=float(score)), run
+        return self._reading([self.ratio**-0.25, self.ratio**0.25], shares, (x, y))
 
-    def _places(self, candidate: Candidate) -> list[NDArray]:
-        """The nodes of both sides, in coordinates in which partners are close."""
-        if candidate.frames is not None:
-            frames = zip(self.levels, candidate.frames)
-            return [side.functions[:, : len(frame)] @ frame.numpy() for side, frame in frames]
-        (n, m), hierarchy = candidate.plan.shape, self.hierarchy
-        plan = Factored(candidate.plan, torch.eye(m).to(candidate.plan))
-        spread = hierarchy.x.members(n) @ plan @ hierarchy.y.members(m).T
-        gradient = hierarchy.problem.linearize(spread)[0]
-        assert isinstance(gradient, Factored)
-        places = zip(embed(gradient, *spread.marginals()), self.levels)
-        return [t[:, :SEARCH_AXES].cpu().numpy()[side.member] for t, side in places]
+    def _reading(self, scales: list[float], shares: list[float], rules: Rules) -> Reading:
+        counts = [min(max(round(PATCHES * scale**2), FEWEST), MOST) for scale in scales]
+        work = 1000 * len(self.job.spaces[0])
+        patches = in_parallel(
+            lambda k: Patches(self.levels[k], counts[k], shares[1 - k] < 1), (0, 1), work
+        )
+        anchors = [x.surface.cell[ends] for x, ends in zip(self.levels, self.job.terms.anchors)]
+        guide = self._guide(patches)
+        if swapped := shares[1] > shares[0]:
+            guide = None if guide is None else guide.mT.contiguous()
+        order = slice(None, None, -1 if swapped else 1)
+        return Reading(
+            patches=patches[order],
+            swapped=swapped,
+            scales=scales[order],
+            shares=shares[order],
+            rules=(rules[1], rules[0]) if swapped else rules,
+            anchors=anchors[order],
+            guide=guide,
+        )
+
+    @cached_property
+    def inner(self) -> Job:
+        """The job on the spaces that hold the costs: for a large mesh, its coarse shell."""
+        job = self.job
+        reduce = job.options.refine and job.given_plan is None
+        return job.on([x.reduced if reduce else x for x in job.spaces], job.terms)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Between vertices. Only other terms, and a solver that is asked for, need it."""
+        return guided(self.inner, self.inner.spaces, self.job.terms.partial).scaled(self.job.dtype)
+
+    def _members(self, patches: list[Patches]) -> list[Sparse]:
+        """For the points of that problem."""
+        sides = []
+        for k, space in enumerate(self.inner.spaces):
+            levels = Levels.of(space)
+            weights = self.inner.weights[k].to(self.job.dtype)
+            sides.append(patches[k].members(levels.surface.cell[levels.support], weights))
+        return sides
+
+    def _guide(self, patches: list[Patches]) -> Tensor | None:
+        if not self.job.terms.informative or self.problem.linear is None:
+            return None
+        x, y = self._members(patches)
+        return (x.T @ self.problem.linear @ y).dense().to(CPU, torch.float32) / self.problem.spread
+
+    def gathered(self, reading: Reading, plan: Matrix) -> Tensor:
+        """From a plan between the problem's points to a batch of one plan between patches."""
+        x, y = self._members(reading.ordered(reading.patches))
+        x, y = (side.like(torch.ones_like(side.values)) for side in (x, y))
+        between = (x.T @ plan @ y).dense().to(CPU, torch.float32)
+        return (between.mT if reading.swapped else between)[None]
+
+    def spread(self, reading: Reading, plan: Tensor) -> Matrix:
+        """The other way."""
+        x, y = self._members(reading.ordered(reading.patches))
+        plan = (plan.mT if reading.swapped else plan).to(x.values)
+        return x @ Factored(plan.clone(), torch.eye(plan.shape[1]).to(plan)) @ y.T
+
+
+def geodesic_cells(reading: Reading, count: int) -> Hierarchy:
+    """Plain GW between the patches, for the search."""
+    sides = [
+        Measure(Dense(side.distances * abs(scale)), side.weights)
+        for side, scale in zip(reading.patches, reading.scales)
+    ]
+    problem = Problem(sides[0], sides[1], rules=reading.rules).rescaled(torch.float32)
+    if reading.guide is not None:
+        problem = problem.with_pairwise(Dense(reading.guide * problem.spread))
+    return Hierarchy.of(problem, count)

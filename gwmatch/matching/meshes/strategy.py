@@ -1,178 +1,252 @@
-"""`match` between two surfaces: many starts, a choice by orientation, and bending into place."""
+"""`match` between two surfaces: many starts, an oriented descent, and bending into place."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ..._iterate import Run
+from ..._iterate import Run, iterate
 from ..._threads import in_parallel, one_thread
-from ...gromov.multiscale import Hierarchy
-from ...gromov.search import Round, Search, Start
+from ...gromov.search import Round, Search
 from ...gromov.solvers.mirror import LowRank
 from ...linalg.matrices import Matrix
-from ...ot.core.marginals import Rule
 from ..job import Finish, Job, Outcome
-from ..problems import guided, plan_loss
+from ..problems import plan_loss
 from ..strategy import GIVEN, Proposal, Rival, Strategy
-from ..terms import size_ratio
 from . import vertices
-from .arap import Fit, Side
-from .levels import Levels
-from .pair import ASTRAY, PATCHES, SLACK, TIE, Candidate, Pair
+from .arap import Fit, bend, first_maps
+from .growth import grown
+from .pair import Pair, geodesic_cells
+from .reading import ASTRAY, ELSEWHERE, Reading
 
-# A quick search, and a wider one for when that finds nothing convincing.
-WHOLE = (
-    Search((Round(64, 0.06, 0.02, 8, 5, 10),), effort=2, local=True),
-    Search((Round(96, 0.04, 0.01, 10, 5, 24),), effort=4, local=True, slack=0.15),
-)
-_PART = Round(96, 0.02, 0.005, 8, 4, 12), Round(200, 0.005, 0.002, 6, 4, 12)
-PART = Search(_PART, local=True), Search(_PART, effort=4)
-# A factor on the best score, and the share of the source that must go elsewhere:
-CONTENDS = 1.3, 0.03  # to be bent too, since bending can change the order
-RIVALS = TIE, 0.2  # to be reported as another solution
-CONVINCING = 0.085  # a candidate's score, between those of poses and of torn maps
-CONTENDERS = 4  # a body has two mirror images, and each may swap front and back
-STRETCH = 1.3  # how much less area a part may take up in its whole than on its own
+STARTS = 8  # that a proposer hands to the oriented descent
+SEARCH = Search((Round(64, 0.06, 0.02, 8, 5, STARTS),), effort=2, local=True)
+CONVINCING = 0.85  # an oriented loss between those of poses and of torn maps
+MIRRORED = 1.5  # a factor on a mirrored map's loss, so that it wins only if nothing else fits
+TRUSTED = 0.8  # and on that of the caller's plan, which wins ties
+CLOSE = 1.2  # maps whose losses are within this factor are bent, since that can change the order
+CONTENDERS = 4
+SNUG = 1e-5  # smaller squared gaps come only of vertices that happen to coincide
+TIE, RIVAL = 1.25, 0.2  # an alternative scores within this factor, and moves this share elsewhere
+# Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
+COARSE, FINE = (40, 5e-3), (100, 1e-3)
 
 
-class Meshes(NamedTuple):
-    job: Job
-    inner: Job  # the job that the solvers get, which may be on the coarse shells
-    pair: Pair
-    outer: list[Levels]
+class Candidate(NamedTuple):
+    reading: Reading
+    plan: Tensor  # between patches
+    loss: float
 
-    def solved(self, start: Start | Matrix) -> Matrix:
-        solver = self.job.options.solver or LowRank()
-        return self.inner.descend(self.pair.hierarchy.problem, solver, start).state
 
-    def candidate(self, plan: Matrix, given: bool = False) -> Candidate:
-        return self.pair.judge(self.pair.hierarchy.to_cells(plan, PATCHES), given)[0]
+class Bent(NamedTuple):
+    candidate: Candidate
+    run: Run[Fit]
+
+    @property
+    def score(self) -> float:
+        """The gap that bending leaves shows what patches are too coarse for, such as a face."""
+        return self.candidate.loss * (float(self.run.loss) + SNUG) ** 0.5
 
 
 def _applies(job: Job) -> str | None:
     return "two surfaces" if all(space.surface for space in job.spaces) else None
 
 
-def _given(meshes: Meshes, rivals: Sequence[Rival]) -> Iterator[Proposal]:
-    if (plan := meshes.job.given_plan) is None:
-        return
-    meshes.job.log.record("init", GIVEN)
-    if meshes.job.options.refine:
-        yield Proposal(GIVEN, meshes.candidate(plan, given=True))
+@one_thread()
+def _lay_out(job: Job) -> Pair:
+    pair = Pair(job)
+    job.log.record("costs", f"geodesics and frames, on {len(pair.readings[0].patches[0])} patches")
+    return pair
+
+
+def _descended(reading: Reading, starts: Tensor, given: bool = False) -> list[Candidate]:
+    plans, losses = reading.descended(starts)
+    losses = losses * (TRUSTED if given else MIRRORED if reading.mirrored else 1)
+    return [Candidate(reading, plan, loss) for plan, loss in zip(plans, losses.tolist())]
+
+
+def _proposed(job: Job, origin: str, found: list[Candidate]) -> list[Proposal]:
+    job.log.record("init", f"oriented GW, from {origin}")
+    return [Proposal(origin, candidate) for candidate in found]
+
+
+def _least(rivals: Sequence[Rival]) -> float:
+    return min((rival.start.loss for rival in rivals), default=inf)
+
+
+def _solved(pair: Pair, start: Matrix) -> Matrix:
+    return pair.inner.descend(pair.problem, pair.job.options.solver or LowRank(), start).state
+
+
+def _as_given(pair: Pair, plan: Matrix) -> list[Candidate]:
+    """The caller's plan may be meant as a mirror image."""
+    found = []
+    for reading in pair.readings:
+        start = pair.gathered(reading, plan)
+        ways = reading, reading.mirror_image
+        found += _descended(min(ways, key=lambda way: way.problem.loss_of(start)), start, True)
+    return found
+
+
+@one_thread()
+def _given(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
+    if (plan := pair.job.given_plan) is None:
+        return []
+    if pair.job.options.refine:
+        return _proposed(pair.job, GIVEN, _as_given(pair, plan))
+    return [Proposal(GIVEN, pair.job.outcome(pair.problem, _solved(pair, plan)), certain=True)]
+
+
+@one_thread()
+def _by_search(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
+    """Geodesics say which limb is which. They cannot place a part."""
+    reading = pair.readings[0]
+    if reading.partial:
+        return []
+    cells = geodesic_cells(reading, SEARCH.rounds[0].cells)
+    starts = cells.to_points(pair.job.search(SEARCH, cells).plans).values
+    return _proposed(pair.job, "the search", _descended(reading, starts))
+
+
+def _grown(job: Job, reading: Reading) -> list[Candidate]:
+    rng = np.random.default_rng(job.rng.initial_seed())
+    return _descended(reading, grown(reading, STARTS, rng))
+
+
+@one_thread()
+def _by_growth(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
+    """For a part, and for wholes whose geodesics have misled, as where limbs touch."""
+    doubtful = _least(rivals) > CONVINCING
+    readings = [x for x in pair.readings if x.partial or (doubtful and len(pair.readings) == 1)]
+    found = [candidate for reading in readings for candidate in _grown(pair.job, reading)]
+    return _proposed(pair.job, "growth", found) if found else []
+
+
+@one_thread()
+def _by_symmetry(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
+    """Two maps about as good differ by a symmetry, which may be applied once more."""
+    best, *others = (rival.start for rival in _contenders(rivals))
+    reading = best.reading
+    plans = [other.plan for other in others if other.reading is reading and not reading.partial]
+    twins = [plan @ best.plan.mT @ plan for plan in plans]
+    known = [each.argmax(1).numpy() for each in (best.plan, *plans)]
+    new = [
+        x for x in twins if min(reading.disagreement(x.argmax(1).numpy(), k) for k in known) > RIVAL
+    ]
+    if not new:
+        return []
+    return _proposed(
+        pair.job, "symmetries", _descended(reading, torch.stack([x / x.sum() for x in new]))
+    )
+
+
+@one_thread()
+def _by_mirroring(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
+    if _least(rivals) <= CONVINCING:
+        return []
+    reading = min(rivals, key=lambda rival: rival.start.loss).start.reading
+    if reading.partial:
+        found = _grown(pair.job, reading.mirror_image)
     else:
-        outcome = meshes.job.outcome(meshes.pair.hierarchy.problem, meshes.solved(plan))
-        yield Proposal(GIVEN, outcome, certain=True)
+        starts = torch.stack([x.start.plan for x in rivals if x.start.reading is reading])
+        found = _descended(reading.mirror_image, starts)
+    return _proposed(pair.job, "mirror images", found)
 
 
-def _by_search(meshes: Meshes, rivals: Sequence[Rival]) -> Iterator[Proposal]:
-    job, pair = meshes.job, meshes.pair
-    found: list[Candidate] = []
-    with one_thread():
-        for search in PART if job.terms.partial else WHOLE:
-            found += pair.judge(job.search(search, pair.hierarchy).plans)
-            job.log.record("init", "ZoomOut, orientation")
-            if min(candidate.score for candidate in found) <= CONVINCING:
-                break
-    return (Proposal("search", candidate) for candidate in found)
-
-
-def _by_solver(meshes: Meshes, rivals: Sequence[Rival]) -> Iterator[Proposal]:
-    """Only if it is asked for: ZoomOut and ARAP get as far from the search's own plans."""
-    solver, _, refine, *_ = meshes.job.options
-    if solver is None and refine:
+def _by_solver(pair: Pair, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    """Only if it is asked for: bending gets as far from the plans between patches."""
+    job = pair.job
+    if job.options.solver is None and job.options.refine:
         return
-    best = min((rival.start for rival in rivals), key=lambda candidate: candidate.score)
-    plan = meshes.solved(Start(meshes.pair.hierarchy, best.plan[None]))
-    if refine:
-        yield Proposal("solver", meshes.candidate(plan))
+    best = min(rivals, key=lambda rival: rival.start.loss).start
+    plan = _solved(pair, pair.spread(best.reading, best.plan))
+    if job.options.refine:
+        found = _descended(best.reading, pair.gathered(best.reading, plan))
+        yield from _proposed(job, "the solver", found)
     else:
-        outcome = meshes.job.outcome(meshes.pair.hierarchy.problem, plan)
-        yield Proposal("solver", outcome, certain=True)
+        yield Proposal("solver", job.outcome(pair.problem, plan), certain=True)
 
 
-def _refine(meshes: Meshes, start: Candidate, job: Job) -> tuple[Candidate, Run[Fit]]:
-    return meshes.pair.bend(start, fine=any(side.surface.large for side in meshes.outer))
+def _refine(pair: Pair, candidate: Candidate, job: Job) -> Bent:
+    reading = candidate.reading
+    x, y = reading.sides
+    forth, back = first_maps(x, y, *reading.laid(candidate.plan), reading.node_maps(candidate.plan))
+    effort = FINE if any(side.surface.large for side in pair.levels) else COARSE
+    return Bent(candidate, iterate(bend(x, y, forth, back, reading.anchors), *effort, 1e-3))
 
 
-@one_thread()
-def _judge(meshes: Meshes, rivals: Sequence[Rival]) -> list[Finish]:
-    pair = meshes.pair
-    ranked = sorted((rival.start for rival in rivals), key=lambda candidate: candidate.score)
-    close = _close(pair, ranked, *CONTENDS)
-    contenders = [rival for rival in rivals if rival.start in close]
-    bent = in_parallel(lambda rival: rival.fit, contenders, 1000 * len(meshes.inner.weights[0]))
-    bent.sort(key=lambda fit: fit[0].score + 100 * float(fit[1].loss))
-    close = _close(pair, [candidate for candidate, _ in bent], *RIVALS)
-    fits = [fit for fit in bent if fit[0] in close]
-    return [partial(_finish, meshes, fits, k) for k in range(len(fits))]
+def _disagreement(one: Candidate, other: Candidate) -> float:
+    if one.reading.patches is not other.reading.patches:
+        return 1.0
+    return one.reading.disagreement(one.plan.argmax(1).numpy(), other.plan.argmax(1).numpy())
 
 
-@one_thread()
-def _lay_out(job: Job) -> Meshes:
-    outer = list(map(Levels.of, job.spaces))
-    terms = job.terms
-    ratio = size_ratio(*job.spaces)
-    work = 1000 * len(job.spaces[0])
-    reduce = job.options.refine and job.given_plan is None
-    spaces = in_parallel(lambda space: space.reduced if reduce else space, job.spaces, work)
-    levels = [old if s is t else Levels.of(s) for old, s, t in zip(outer, spaces, job.spaces)]
-    in_parallel(lambda k: (spaces[k].cost, levels[k].spectrum), (0, 1), work)
-    scales, shares = [1.0, 1.0], [1.0, 1.0]
-    if terms.partial:
-        scales[1], shares = ratio**0.5, [1 / rule.cap for rule in terms.rules]
-        if not all(shares):  # a side is free, but the areas still say how much of it is covered
-            shares = [min(ratio, 1), min(1 / ratio, 1)]
-            shares = [1.0 if rule.exact else share for rule, share in zip(terms.rules, shares)]
-            x, y = (r if r.exact else Rule(0.0, STRETCH / s) for r, s in zip(terms.rules, shares))
-            terms = terms._replace(rules=(x, y))
-    inner = job.on(spaces, terms)
-    problem = guided(inner, inner.spaces, terms.partial).scaled(job.dtype)
-    solver = job.options.solver or LowRank()
-    hierarchy = Hierarchy.of(problem, max(solver.plan_search(problem)[1], PATCHES))
-    sides = list(map(Side, (level.surface.coarse[0] for level in levels), scales, shares))
-    anchors = [side.surface.cell[ends] for side, ends in zip(outer, job.terms.anchors)]
-    return Meshes(job, inner, Pair(hierarchy, levels, sides, anchors), outer)
-
-
-def _close(pair: Pair, found: list[Candidate], margin: float, share: float) -> list[Candidate]:
-    """The first, and others that score nearly as well but send a share of the source elsewhere."""
-    kept = found[:1]
-    for new in found[1:]:
-        nearly = new.score <= margin * max(found[0].score, 0) + SLACK
-        if nearly and all(pair.disagreement(new, old) > share for old in kept):
-            kept.append(new)
-    return kept[:CONTENDERS]
+def _contenders(rivals: Sequence[Rival]) -> list[Rival]:
+    """The best, and those that differ from it but come close."""
+    contenders: list[Rival] = []
+    for rival in sorted(rivals, key=lambda rival: rival.start.loss):
+        close = not contenders or rival.start.loss <= CLOSE * _least(rivals)
+        if close and all(_disagreement(rival.start, old.start) > ELSEWHERE for old in contenders):
+            contenders.append(rival)
+    return contenders[:CONTENDERS]
 
 
 @one_thread()
-def _finish(meshes: Meshes, fits: list[tuple[Candidate, Run[Fit]]], k: int, job: Job) -> Outcome:
-    _, inner, pair, outer = meshes
-    candidate, run = fits[k]
-    rules = job.terms.rules
-    sides = pair.sides(candidate.mirrored)
-    placed = vertices.settle(outer, sides, run.state, job.terms.anchors)
-    indices, sure = vertices.point_map(outer, placed, job.options.one_to_one, job.rng)
-    images = sides[1].points[np.stack([other.state.forth for _, other in fits])]
-    sure *= (np.linalg.norm(images - images[k], axis=2) <= ASTRAY).mean(0)[outer[0].surface.cell]
-    plan = vertices.plan(outer, placed, reverse=rules[1].exact and not rules[0].exact)
+def _judge(pair: Pair, rivals: Sequence[Rival]) -> list[Finish]:
+    work = 1000 * len(pair.job.spaces[0])
+    bent = in_parallel(lambda rival: rival.fit, _contenders(rivals), work)
+    best, *others = sorted(bent, key=lambda fit: fit.score)
+    fits = [best]
+    for new in others:
+        apart = all(_disagreement(new.candidate, old.candidate) > RIVAL for old in fits)
+        if apart and new.score <= TIE * best.score:
+            fits.append(new)
+    return [partial(_finish, pair, fits, k) for k in range(len(fits))]
+
+
+def _placed(pair: Pair, bent: Bent) -> list[vertices.Placed]:
+    reading = bent.candidate.reading
+    levels = reading.ordered(pair.levels)
+    anchors = reading.ordered(list(pair.job.terms.anchors))
+    return reading.ordered(vertices.settle(levels, reading.sides, bent.run.state, anchors))
+
+
+@one_thread()
+def _finish(pair: Pair, fits: list[Bent], k: int, job: Job) -> Outcome:
+    (reading, *_), run = fits[k]
+    levels, rules = pair.levels, reading.ordered(list(reading.rules))
+    everywhere = [_placed(pair, bent) for bent in fits]
+    placed = everywhere[k]
+    indices, sure = vertices.point_map(levels, placed, job.options.one_to_one, job.rng)
+    images = levels[1].surface.fine.points[np.stack([sides[0].partner for sides in everywhere])]
+    sure *= (np.linalg.norm(images - images[k], axis=2) <= ASTRAY).mean(0)[levels[0].surface.node]
+    plan = vertices.plan(levels, placed, reverse=rules[1].exact and not rules[0].exact)
     entries = job.restrict(plan.to(job.weights[0].dtype, job.device))
-    job.log.record("refine", "ARAP, mirrored" if candidate.mirrored else "ARAP", run)
-    loss = partial(plan_loss, job, entries, inner)
+    job.log.record("refine", "ARAP, mirrored" if reading.mirrored else "ARAP", run)
     found = torch.from_numpy(indices).to(job.device)
     confidence = torch.from_numpy(sure).to(job.weights[0])
-    return Outcome(entries, entries.marginals(), loss, found, confidence)
+
+    def loss() -> float:
+        return plan_loss(job, entries, pair.inner)
+
+    moved = None if reading.swapped else vertices.on_target(job.spaces[1], levels, *placed)
+    finding = reading.describe() if len(pair.readings) > 1 else None
+    return Outcome(
+        entries, entries.marginals(), loss, found, confidence, moved=moved, finding=finding
+    )
 
 
 MESHES = Strategy(
     name="meshes",
     applies=_applies,
     costs=_lay_out,
-    proposers=(_given, _by_search, _by_solver),
+    proposers=(_given, _by_search, _by_growth, _by_symmetry, _by_mirroring, _by_solver),
     refine=_refine,
     judge=_judge,
 )

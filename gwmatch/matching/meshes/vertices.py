@@ -14,6 +14,7 @@ from ...gromov.refine import assign
 from ...linalg.matrices import Sparse
 from ...ot.core.candidates import candidates
 from ...ot.core.marginals import Rule
+from ...space import Space
 from .arap import Fit, Side, walk
 from .levels import Levels
 
@@ -31,7 +32,7 @@ class Placed(NamedTuple):
 
 
 def settle(
-    levels: list[Levels], sides: list[Side], fit: Fit, anchors: tuple[NDArray, NDArray]
+    levels: list[Levels], sides: list[Side], fit: Fit, anchors: list[NDArray]
 ) -> list[Placed]:
     """Each fine node moves with its coarse one, and then finds its own partner."""
     x, y = (side.surface for side in levels)
@@ -107,3 +108,12 @@ def point_map(
     allowed = DOUBT**2 + 1 / len(there.points)
     doubt = (np.square(trip).sum(1) + here.gaps[x.surface.node]) / allowed
     return indices, (indices >= 0) / (1 + doubt**2)
+
+
+def on_target(target: Space, levels: list[Levels], here: Placed, there: Placed) -> NDArray:
+    """The source's vertices, in the coordinates that the user gave the target."""
+    x, y = (side.surface for side in levels)
+    assert target.points is not None
+    origin = target.points[y.vertex[0]].cpu().numpy() - y.unit * y.fine.points[0]
+    scale = np.ptp(y.fine.points) / np.ptp(there.points)
+    return origin + y.unit * scale * here.points[x.node]

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from .ablation import ablation
-from .bodies import bodies
 from .alignment import graphs, million, noise, rivals
+from .bodies import bodies
 from .bulk import capod, pairs
 from .cells import cells, clusters
 from .communities import communities

@@ -57,7 +57,7 @@ def meshes(options):
     (error, seconds), (their_error, their_seconds) = np.mean(results[:-1], 0)
     verdict("mean error at most 1.4", f"{error:.2f}", error <= 1.4)
     verdict("at most 0.8 of pyFM's", f"{error / their_error:.2f}", error <= 0.8 * their_error)
-    verdict("4x faster", f"{their_seconds / seconds:.1f}x", their_seconds >= 4 * seconds)
+    verdict("5x faster", f"{their_seconds / seconds:.1f}x", their_seconds >= 5 * seconds)
     (error, _), (their_error, _) = results[-1]
     verdict("cat to lion better than pyFM", f"{error:.2f}, {their_error:.2f}", error < their_error)
 

@@ -8,7 +8,6 @@ source towards those partners while every patch only turns.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import count
 from math import ceil
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from ...adapters.shell import Shell, factorized, laplacian
 
 PULL = 2500.0  # of the partners against the springs; its inverse root is the length that bends
 PART_PULL = 800.0  # a part has fewer tips to hold it in place, and must keep its own shape
-STIFF, STIFF_STEPS = 0.2, 8  # the share of that pull in the first steps, which untwist limbs
+STIFF = 0.2  # the share of that pull in the first steps
 BULGE = 0.05  # how far apart the two sides of a thin limb count as being
 TURN_REACH = 1e-3  # the share of the area that sets a node's rotation
 MOMENTUM = 0.85
@@ -66,15 +65,6 @@ def walk(x: NDArray, y: NDArray, links: list[csr_array], maps: list[NDArray]) ->
     return in_parallel(search, (0, 1), 20 * (x.size + y.size))
 
 
-def first_maps(
-    x: Side, y: Side, moved: NDArray, turns: NDArray, maps: list[NDArray]
-) -> list[NDArray]:
-    """Sharper maps, from where the source's nodes have roughly moved."""
-    here = np.c_[moved, np.einsum("ipq,iq->ip", turns, x.normals)]
-    found = walk(here, np.c_[y.points, y.normals], [x.shell.paths, y.shell.paths], maps)
-    return [partner for partner, _ in found]
-
-
 def _averaging(shell: Shell) -> csr_array:
     rings = (shell.links != 0) + diags_array(np.ones(len(shell)))
     return csr_array(diags_array(1 / rings.sum(1)) @ rings)
@@ -96,45 +86,56 @@ def _pulling(side: Side, gaps: NDArray, beyond: NDArray) -> NDArray:
     return areas * ((gaps <= limit) & ~beyond) / side.share
 
 
-def bend(
-    x: Side, y: Side, forth: NDArray, back: NDArray, anchors: list[NDArray]
-) -> Iterator[Step[Fit]]:
-    """From rough maps each way. The loss is the mean squared gap between partners."""
-    springs, n, areas = x.shell.springs.copy(), len(x.shell), x.shell.areas
-    springs.data = springs.data.clip(0.05)
-    arcs = springs.indptr.astype(np.uint32), springs.indices.astype(np.uint32)
-    sides = x.points.repeat(np.diff(springs.indptr), 0) - x.points[springs.indices]
-    pulls, average = sides * springs.data[:, None], _averaging(x.shell)
-    there = np.c_[y.points, y.normals]
-    full = (PULL if x.share == y.share == 1 else PART_PULL) * areas
-    pins = PIN * np.bincount(anchors[0], minlength=n)
-    moved = last = y.points[forth]
-    drift = 0.0
-    for step in count():
-        first = step == 0
-        if step in (0, STIFF_STEPS):
-            pull = full * (1 if step == STIFF_STEPS else STIFF)
-            solve = factorized(laplacian(springs) + diags_array(pull + pins)).solve
-        moments = _smoothed(average, rigid.moments(*arcs, pulls, moved).reshape(n, 9), TURN_REACH)
-        turns = rigid.rotations(moments.reshape(n, 3, 3))
-        here = np.c_[moved, np.einsum("ipq,iq->ip", turns, x.normals)]
-        if first:
-            gaps = np.zeros(n)
-            misses = np.square(y.points - moved[back]).sum(1)
-        else:
-            (forth, gaps), (back, misses) = walk(
-                here, there, [x.shell.paths, y.shell.paths], [forth, back]
+class Arap:
+    """What all attempts to bend x onto y share."""
+
+    def __init__(self, x: Side, y: Side, anchors: list[NDArray]) -> None:
+        self.x, self.y, self.anchors = x, y, anchors
+        springs = x.shell.springs.copy()
+        springs.data = springs.data.clip(0.05)
+        self.arcs = springs.indptr.astype(np.uint32), springs.indices.astype(np.uint32)
+        sides = x.points.repeat(np.diff(springs.indptr), 0) - x.points[springs.indices]
+        self.pulls = sides * springs.data[:, None]
+        self.average = _averaging(x.shell)
+        self.there = np.c_[y.points, y.normals].astype(np.float32)
+        self.pins = PIN * np.bincount(anchors[0], minlength=len(x.shell))
+        full = (PULL if x.share == y.share == 1 else PART_PULL) * x.shell.areas
+        self.holds = [full, STIFF * full]
+        systems = [laplacian(springs) + diags_array(hold + self.pins) for hold in self.holds]
+        self.solvers = in_parallel(factorized, systems, 1000 * len(full))
+
+    def nearer(self, moved: NDArray, turns: NDArray, maps: list[NDArray]) -> list:
+        """Partners that are close, and face the same way."""
+        here = np.c_[moved, np.einsum("ipq,iq->ip", turns, self.x.normals)]
+        return walk(here, self.there, [self.x.shell.paths, self.y.shell.paths], maps)
+
+    def start(self, rough: Fit) -> Fit:
+        """From patches that have each moved on their own, to nodes that lie on their partners."""
+        (forth, _), (back, _) = self.nearer(rough.moved, rough.turns, [rough.forth, rough.back])
+        return rough._replace(moved=self.y.points[forth], forth=forth, back=back)
+
+    def bend(self, fit: Fit, stiff: bool) -> Iterator[Step[Fit]]:
+        """The loss is the mean squared gap between partners. Stiff springs untwist limbs."""
+        x, y, (tails, heads) = self.x, self.y, self.anchors
+        n, areas, places = len(x.shell), x.shell.areas, y.points
+        hold, solve = self.holds[stiff], self.solvers[stiff].solve
+        moved, _, forth, back = fit
+        last, drift = moved, np.inf
+        while True:
+            moments = rigid.moments(*self.arcs, self.pulls, moved).reshape(n, 9)
+            turns = rigid.rotations(_smoothed(self.average, moments, TURN_REACH).reshape(n, 3, 3))
+            (forth, gaps), (back, misses) = self.nearer(moved, turns, [forth, back])
+            forth[tails], back[heads] = heads, tails
+            a, b = _pulling(x, gaps, y.rim[forth]), _pulling(y, misses, x.rim[back])
+            yield Step(
+                Fit(last, turns, forth, back), torch.tensor(a @ gaps + b @ misses) / 2, drift
             )
-        forth[anchors[0]], back[anchors[1]] = anchors[1], anchors[0]
-        a, b = _pulling(x, gaps, y.rim[forth]), _pulling(y, misses, x.rim[back])
-        loss = torch.tensor(a @ gaps + b @ misses) / 2
-        yield Step(Fit(last, turns, forth, back), loss, np.inf if step <= STIFF_STEPS else drift)
-        drawn = np.stack([np.bincount(back, b * axis, n) for axis in y.points.T], 1)
-        idle = 0.01 * areas * (a == 0)  # a node without a partner is only carried along
-        goal = a[:, None] * y.points[forth] + drawn + idle[:, None] * moved
-        goal /= (a + np.bincount(back, b, n) + idle)[:, None]
-        held = pull[:, None] * goal + pins[:, None] * y.points[forth]
-        solved = np.ascontiguousarray(solve(rigid.forces(*arcs, pulls, turns) + held))
-        drift = float(areas @ np.square(solved - last).sum(1))
-        moved = solved if first else solved + MOMENTUM * (solved - last)
-        last = solved
+            drawn = np.stack([np.bincount(back, b * axis, n) for axis in places.T], 1)
+            idle = 0.01 * areas * (a == 0)  # a node without a partner is only carried along
+            goal = a[:, None] * places[forth] + drawn + idle[:, None] * moved
+            goal /= (a + np.bincount(back, b, n) + idle)[:, None]
+            held = hold[:, None] * goal + self.pins[:, None] * places[forth]
+            solved = np.ascontiguousarray(solve(rigid.forces(*self.arcs, self.pulls, turns) + held))
+            moved = solved if drift == np.inf else solved + MOMENTUM * (solved - last)
+            drift = float(areas @ np.square(solved - last).sum(1))
+            last = solved

@@ -15,7 +15,7 @@ from ..._threads import in_parallel
 from ...gromov.anneal import Schedule, anneal, cooling
 from ...linalg.matrices import Dense
 from ...ot.core.marginals import Rules
-from .arap import Side
+from .arap import Arap, Fit, Side
 from .oriented import Oriented
 from .patches import Patches
 
@@ -74,6 +74,10 @@ class Reading:
             for side, scale, share in zip(self.patches, self.scales, self.shares)
         ]
 
+    @cached_property
+    def arap(self) -> Arap:
+        return Arap(self.sides[0], self.sides[1], self.anchors)
+
     @property
     def mirror_image(self) -> Reading:
         return replace(self, scales=[-self.scales[0], self.scales[1]])
@@ -123,13 +127,8 @@ class Reading:
                 break
         return kept
 
-    def node_maps(self, plan: Tensor) -> list[NDArray]:
-        """For each side's nodes, one in the likeliest patch of the other side."""
-        x, y = self.patches
-        return [y.seeds[plan.numpy().argmax(1)][x.patch], x.seeds[plan.numpy().argmax(0)][y.patch]]
-
-    def laid(self, plan: Tensor) -> tuple[NDArray, NDArray]:
-        """The first side's nodes and their turns, once each patch has moved to its partner."""
+    def laid(self, plan: Tensor) -> Fit:
+        """The first side's nodes, once each patch has moved to its partner."""
         (x, y), (one, other) = self.patches, self.sides
         rows, cols = torch.arange(len(x)), plan.argmax(1)
         angles = torch.atan2(*(part[rows, cols] for part in self.problem.turns(plan)[::-1]))
@@ -143,4 +142,6 @@ class Reading:
         centres = other.scale * nearby @ y.centres / nearby.sum(1, keepdim=True)
         arms = one.points - one.scale * x.centres.numpy()[x.patch]
         each = turns.double().numpy()[x.patch]
-        return centres.numpy()[x.patch] + np.einsum("ipq,iq->ip", each, arms), each
+        moved = centres.numpy()[x.patch] + np.einsum("ipq,iq->ip", each, arms)
+        forth, back = y.seeds[cols.numpy()], x.seeds[plan.numpy().argmax(0)]
+        return Fit(moved, each, forth[x.patch], back[y.patch])

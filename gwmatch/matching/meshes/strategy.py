@@ -20,7 +20,7 @@ from ..job import Finish, Job, Outcome
 from ..problems import plan_loss
 from ..strategy import GIVEN, Proposal, Rival, Strategy
 from . import vertices
-from .arap import Fit, bend, first_maps
+from .arap import Fit
 from .growth import grown
 from .pair import Pair, geodesic_cells
 from .reading import ASTRAY, ELSEWHERE, Reading
@@ -34,6 +34,7 @@ CLOSE = 1.2  # maps whose losses are within this factor are bent, since that can
 CONTENDERS = 4
 SNUG = 1e-5  # smaller squared gaps come only of vertices that happen to coincide
 TIE, RIVAL = 1.25, 0.2  # an alternative scores within this factor, and moves this share elsewhere
+STIFF_STEPS = 8
 # Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
 COARSE, FINE = (40, 5e-3), (100, 1e-3)
 
@@ -174,11 +175,10 @@ def _by_solver(pair: Pair, rivals: Sequence[Rival]) -> Iterator[Proposal]:
 
 
 def _refine(pair: Pair, candidate: Candidate, job: Job) -> Bent:
-    reading = candidate.reading
-    x, y = reading.sides
-    forth, back = first_maps(x, y, *reading.laid(candidate.plan), reading.node_maps(candidate.plan))
-    effort = FINE if any(side.surface.large for side in pair.levels) else COARSE
-    return Bent(candidate, iterate(bend(x, y, forth, back, reading.anchors), *effort, 1e-3))
+    """Only the stiff steps, which are enough to judge by."""
+    arap = candidate.reading.arap
+    start = arap.start(candidate.reading.laid(candidate.plan))
+    return Bent(candidate, iterate(arap.bend(start, stiff=True), STIFF_STEPS, 0, 0))
 
 
 def _disagreement(one: Candidate, other: Candidate) -> float:
@@ -199,8 +199,11 @@ def _contenders(rivals: Sequence[Rival]) -> list[Rival]:
 
 @one_thread()
 def _judge(pair: Pair, rivals: Sequence[Rival]) -> list[Finish]:
-    work = 1000 * len(pair.job.spaces[0])
-    bent = in_parallel(lambda rival: rival.fit, _contenders(rivals), work)
+    contenders = _contenders(rivals)
+    for rival in contenders:
+        _ = rival.start.reading.arap  # made once, before the threads share it
+    bent = in_parallel(lambda rival: rival.fit, contenders, 1000 * len(pair.job.spaces[0]))
+    pair.job.log.record("judge", f"stiff ARAP, of {len(bent)} among {len(rivals)} maps")
     best, *others = sorted(bent, key=lambda fit: fit.score)
     fits = [best]
     for new in others:
@@ -220,8 +223,10 @@ def _placed(pair: Pair, bent: Bent) -> list[vertices.Placed]:
 @one_thread()
 def _finish(pair: Pair, fits: list[Bent], k: int, job: Job) -> Outcome:
     (reading, *_), run = fits[k]
+    effort = FINE if any(side.surface.large for side in pair.levels) else COARSE
+    run = iterate(reading.arap.bend(run.state, stiff=False), *effort, 1e-3)
     levels, rules = pair.levels, reading.ordered(list(reading.rules))
-    everywhere = [_placed(pair, bent) for bent in fits]
+    everywhere = [_placed(pair, x._replace(run=run) if x is fits[k] else x) for x in fits]
     placed = everywhere[k]
     indices, sure = vertices.point_map(levels, placed, job.options.one_to_one, job.rng)
     images = levels[1].surface.fine.points[np.stack([sides[0].partner for sides in everywhere])]

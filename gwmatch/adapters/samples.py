@@ -18,7 +18,7 @@ from .normals import signs
 
 NEIGHBOURS = 20
 BLOCK = 20_000  # points in one compiled call, which Ctrl-C cannot interrupt
-ALIKE, STEEP = 0.4, 0.75  # the least cosine between linked normals, and the most sine of a link
+ALIKE, STEEP = 0.6, 0.6  # the least cosine between linked normals, and the most sine of a link
 
 
 def _for_each(

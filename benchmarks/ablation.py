@@ -23,7 +23,7 @@ def _from_cells(task, start, job):
     hierarchy, (plan, *_) = start
     n, m = plan.shape
     plan = Factored(plan.clone(), torch.eye(m).to(plan))
-    return Descended(hierarchy.x.members(n) @ plan @ hierarchy.y.members(m).T, start)
+    return Descended(hierarchy.x.members(n) @ plan @ hierarchy.y.members(m).T)
 
 
 def _graphs(data, seed):

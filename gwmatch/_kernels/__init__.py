@@ -2,7 +2,7 @@
 
 `reference` and `parallel` run on any device. The numba modules are for the host, and the exact
 solvers among them run there wherever their arguments live. `cuda` and `graphs` are for NVIDIA
-cards, unless `GWMATCH_KERNELS=0` turns them off.
+cards, and run if `GWMATCH_KERNELS=1` turns them on.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def _has_triton(device: torch.device) -> bool:
 
 def _tuned(x: Tensor) -> bool:
     """Whether more than plain torch may run where x lives."""
-    return x.is_cuda and not x.requires_grad and os.environ.get("GWMATCH_KERNELS") != "0"
+    return x.is_cuda and not x.requires_grad and os.environ.get("GWMATCH_KERNELS") == "1"
 
 
 def _tiled(x: Tensor, *widths: int) -> bool:

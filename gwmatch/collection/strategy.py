@@ -65,7 +65,7 @@ class LeastLoss(Task):
 
 
 def _by_search(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
-    yield Proposal("search", task.start)
+    yield Proposal(general.SEARCH, task.start)
 
 
 def least_loss(job: Job, x: Item, y: Item) -> tuple[float, Matrix]:

@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
     pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
+    entries: Sparse | None = None  # better than the plan for choosing partners
     moved: NDArray | None = None  # all of the source's points, in the target's coordinates
     finding: str | None = None  # what the judge made of the inputs, beyond the strategy's reason
 

@@ -34,7 +34,7 @@ def partners(job: Job, outcome: Outcome, one_to_one: bool) -> Tensor:
     if outcome.closest is not None and not one_to_one:
         indices = torch.where(matched, outcome.closest, -1)
     else:
-        entries = sparsify(outcome.plan.to(wide(job.device)), p, q, job.rng)
+        entries = outcome.entries or sparsify(outcome.plan.to(wide(job.device)), p, q, job.rng)
         indices = point_map(entries.where(entries.by_row(matched)), a, b, one_to_one)
     tails, heads = job.anchors()
     for tail, head in zip(tails.tolist(), heads.tolist()):

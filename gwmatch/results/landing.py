@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,10 @@ from scipy.sparse import csr_array
 
 from ..adapters.mesh import Surface
 from ..adapters.normals import face_normals, rewinding, unit
-from ..space import Space
 from .coupling import on_cpu
+
+if TYPE_CHECKING:
+    from ..space import Space
 
 SMOOTH, ROUNDS = 40, 300  # of unfolding: those that smooth, and all
 UPRIGHT = 0.2  # the least cosine between a landed triangle and the surface under it

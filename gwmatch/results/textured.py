@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from ..adapters.textures import Texture
 from ..files.meshes import encode_obj
 from ..files.writing import check_output, replacing
-from ..space import Space
 from .coupling import on_cpu
 from .landing import Barycentric, carried_uvs, landed, mesh_of
 
 if TYPE_CHECKING:
+    from ..space import Space
     from .matching import Matching
 
 

@@ -6,26 +6,16 @@ None depends on the pose or the units of the data, or hangs on one neighbourhood
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from ... import _kernels
-from ..._threads import in_parallel
-from ...adapters.points import neighbour_graph
-from ...factorize import close_gaps
-from ...gromov.anneal import anneal, steady
 from ...gromov.measure import Measure
 from ...gromov.problem import Problem
 from ...linalg.matrices import Dense
 
 NEAR = 0.02  # the share of the mass within which all neighbours count as about equally close
-NEIGHBOURHOOD = 0.05  # the share of the points that a geodesic can reach in one step
-SOFT = 0.1  # epsilon between modalities, as a share of the spread
-VOTES = 1.0, 2.0, 0.5  # of distances, ranks and geodesics; one short cut can reverse the last
 
 
 def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
@@ -38,21 +28,31 @@ def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
     )
     u, strength = u / np.sqrt(weights)[:, None], strength / (strength[0] or 1.0)
     total, even = np.zeros((len(points),) * 2, np.float32), weights.min() == weights.max()
-    for power, angles in ((1, False), (1, True), (1.5, True)):
+    for power, by_angle in ((1, False), (1, True), (1.5, True)):
         x = (u * strength**power).astype(np.float32)
         squares = np.square(x).sum(1)
-        x = x / np.sqrt(squares + 1e-30)[:, None] if angles else x
-        order, closer = (-x @ x.T + (0 if angles else squares / 2)).argsort(1), np.empty_like(total)
+        x = x / np.sqrt(squares + 1e-30)[:, None] if by_angle else x
+        order, closer = (
+            (-x @ x.T + (0 if by_angle else squares / 2)).argsort(1),
+            np.empty_like(total),
+        )
         mass = weights.astype(np.float32)[order[:1] if even else order]
         np.put_along_axis(closer, order, np.log1p((mass.cumsum(1) - mass) / NEAR), 1)
         total += np.minimum(closer, closer.T)
     return total
 
 
-def geodesics(points: NDArray, weights: NDArray) -> NDArray:
-    n = len(points)
-    links = neighbour_graph(torch.from_numpy(points), max(round(NEIGHBOURHOOD * n), 4))
-    return close_gaps(torch.from_numpy(_kernels.path_lengths(links, np.arange(n)))).numpy()
+def distances(points: NDArray, weights: NDArray) -> NDArray:
+    x = points - weights @ points
+    squares = np.square(x).sum(1)
+    return np.sqrt((squares[:, None] + squares - 2 * x @ x.T).clip(0))
+
+
+def angles(points: NDArray, weights: NDArray) -> NDArray:
+    """Cosine distances about the centre."""
+    x = points - weights @ points
+    x /= np.linalg.norm(x, axis=1, keepdims=True) + 1e-300
+    return 1 - x @ x.T
 
 
 def viewed(problem: Problem, costs: list[NDArray]) -> Problem:
@@ -64,13 +64,3 @@ def viewed(problem: Problem, costs: list[NDArray]) -> Problem:
         cost /= float(w @ cost.square() @ w) ** 0.5 or 1.0
         sides.append(Measure(Dense(cost), w, True, measure.features))
     return replace(problem, x=sides[0], y=sides[1])
-
-
-def ballot(views: list[Problem], plans: Tensor) -> Tensor:
-    """Each plan's loss, summed over the views after it has settled a little in each."""
-
-    def vote(k: int) -> Tensor:
-        steps = anneal(views[k], Dense(plans), steady(SOFT * views[k].spread), 5)
-        return VOTES[k] / views[k].spread * next(islice(steps, 8, None)).loss
-
-    return torch.stack(in_parallel(vote, range(len(views)), plans.numel() * plans.is_cpu)).sum(0)

@@ -17,14 +17,13 @@ from .aligned import Aligned, probe, transported
 from .task import Task, task_of
 
 CLEAR, MUTUAL = 0.5, 0.9  # shares of probes, from which the inputs may be copies, and must be
-PROFILES = "distance profiles"
+PROFILES, SEARCH = "distance profiles", "search"
 # Factors on scores. The caller's plan wins ties, and profiles are trusted only between near-copies.
 HANDICAPS = {GIVEN: 0.9, PROFILES: 2.0}
 
 
 class Descended(NamedTuple):
     plan: Matrix
-    start: Start | Matrix
 
 
 class HasJob(Protocol):
@@ -55,7 +54,10 @@ def by_profiles(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     if found is not None:
         clouds, probes = found
         if probes.clear >= CLEAR:
-            yield Proposal(PROFILES, clouds, task.job.unguided and probes.mutual >= MUTUAL)
+            tested = len(clouds.x) > 2 * landmarks.POOL  # landmarks always find each other
+            yield Proposal(
+                PROFILES, clouds, tested and task.job.unguided and probes.mutual >= MUTUAL
+            )
 
 
 def by_terms(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
@@ -67,14 +69,14 @@ def by_terms(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
 
 
 def by_search(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
-    yield Proposal("search", task.start._replace(plans=task.start.plans[:2]))
+    yield Proposal(SEARCH, task.start._replace(plans=task.start.plans[:2]))
 
 
 def descend(task: Task, start: Start | Matrix | Aligned, job: Job) -> Descended | Matrix | Aligned:
     """A start that already knows single points goes to a solver only if the caller says so."""
     asked = job.options.solver is not None or not job.options.refine
     if isinstance(start, Start) or (isinstance(start, Matrix) and asked):
-        return Descended(job.descend(task.problem, task.solver, start).state, start)
+        return Descended(job.descend(task.problem, task.solver, start).state)
     return start
 
 
@@ -102,7 +104,7 @@ def _is_hard(plan: Matrix) -> bool:
 
 def judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
     """The search's best stands until another start beats it; its close rivals stand with it."""
-    searched = [rival for rival in rivals if isinstance(rival.start, Start)]
+    searched = [rival for rival in rivals if rival.origin == SEARCH]
     if len(searched) == len(rivals):
         return [rival.adopted for rival in searched]
 

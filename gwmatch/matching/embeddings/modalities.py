@@ -1,0 +1,187 @@
+"""Two samples of one population, measured in different ways: partners are only ever likely.
+
+All the work is on a sample of each side. Other points follow their nearest neighbours in it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import islice
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ... import sizes
+from ..._iterate import iterate
+from ..._threads import in_parallel, one_thread, small_steps
+from ...adapters.points import held_metric, point_metric
+from ...factorize import COST_RANK, at_even_steps, build
+from ...gromov.anneal import anneal, cooling, steady
+from ...gromov.measure import Measure
+from ...gromov.multiscale import Cells, Hierarchy
+from ...gromov.problem import Problem
+from ...gromov.search import Round, Search, distinct
+from ...linalg.matrices import Dense, Factored, Matrix, wide
+from ...ot.core.clouds import ROUGH
+from ...ot.core.exact import make_feasible
+from ...ot.core.marginals import Rule
+from ..clouds import drawn_in
+from ..general.task import Task
+from ..job import Job, Outcome
+from . import geometries
+from .learning import most_alike
+
+SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 6),))
+BALLOT_CELLS = 160  # enough for neighbour ranks to mean something
+SOFT = 0.1  # epsilon, as a share of the spread
+PRICE = 0.5  # of reweighting cells in the vote, likewise: populations come in other proportions
+RIVALS, MARGIN = 6, 1.35  # arrangements that are reported, and a factor on the best one's loss
+SWEEPS, STEPS, TOL = 30, 100, 3e-4  # late steps still move partners
+DEPTHS = 0.3  # how much the sizes of rows vary, from which on they count as sequencing depth
+RANK, NEIGHBOURS = 48, 8  # of a plan that is too large to hold; samples that a point follows
+
+
+def _host(values: Tensor) -> NDArray:
+    return values.cpu().double().numpy()
+
+
+def _has_depths(x: Tensor) -> bool:
+    """Whether rows are amounts, of which more was measured in some."""
+    lengths = x.norm(dim=1)
+    return bool(x.min() >= 0 and lengths.std() > DEPTHS * lengths.mean())
+
+
+def _sample(cells: Cells) -> tuple[Tensor, Tensor]:
+    """Evenly through the cells, with weights."""
+    weights = cells.measure.weights
+    if len(weights) <= sizes.DENSE_COST:
+        return torch.arange(len(weights), device=weights.device), weights
+    drawn = cells.order[at_even_steps(weights[cells.order], sizes.DENSE_COST)]
+    rows, counts = drawn.unique(return_counts=True)
+    return rows, counts.to(weights) / len(drawn)
+
+
+class Modalities:
+    def __init__(self, task: Task, points: list[Tensor]) -> None:
+        self.task = task
+        self.points = points
+        cells = task.start.hierarchy
+        self.rows, weights = zip(*map(_sample, (cells.x, cells.y)))
+        self.by_angle = any(_has_depths(x[rows]) for x, rows in zip(points, self.rows))
+        self.samples = [self._prepared(x[rows]) for x, rows in zip(points, self.rows)]
+        sides = []
+        for x, w in zip(self.samples, weights):
+            cost = build(point_metric(drawn_in(x, x), "sqeuclidean"), w.to(x), None).matrix
+            sides.append(Measure(cost, w.to(x)))
+        problem = Problem(*sides).rescaled(task.job.dtype)
+        if (linear := task.problem.linear) is not None:
+            problem = problem.with_pairwise(Dense(linear.take(*self.rows).dense()))
+        self.problem = replace(problem, rules=task.problem.rules)
+        self.hierarchy = Hierarchy.of(self.problem, BALLOT_CELLS)
+
+    def _prepared(self, x: Tensor) -> Tensor:
+        return normalize(x) if self.by_angle else x
+
+    @small_steps()
+    def arrangements(self, job: Job) -> Tensor:
+        """Plans between cells: the winner and its close rivals. No one geometry can be trusted."""
+        hierarchy = self.hierarchy
+        level = hierarchy.level(BALLOT_CELLS).densified()
+        sides = [
+            (_host(cells.members(BALLOT_CELLS).to(x.dtype).T @ x), _host(weights))
+            for cells, x, weights in zip((hierarchy.x, hierarchy.y), self.samples, level.weights)
+        ]
+        ranks, distances, angles = (
+            geometries.viewed(level, [geometry(*side) for side in sides])
+            for geometry in (geometries.log_ranks, geometries.distances, geometries.angles)
+        )
+        proposals = []
+        for view in (level, ranks, angles):
+            small = Hierarchy.of(view, SCREEN.rounds[0].cells)
+            found = SCREEN.run(small, job.start_kinds, job.rng)
+            proposals.append(small.to_points(found.plans).values)
+        plans = torch.cat(proposals)
+
+        def vote(view: Problem) -> tuple[Tensor, Tensor]:
+            """After each plan has settled a little."""
+            steps = anneal(view, Dense(plans), steady(SOFT * view.spread), 5)
+            last = next(islice(steps, 8, None))
+            return last.state.dense(), last.loss / view.spread
+
+        judges = [*map(_loosened, (level, distances)), angles]
+        settled, losses = zip(*in_parallel(vote, judges, plans.numel() * plans.is_cpu))
+        order = torch.stack(losses).sum(0)
+        return distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)
+
+    def softened(self, plan: Tensor, job: Job) -> Outcome:
+        """An entropic plan on ranks: where partners are this unsure, their mean is the best guess."""
+        sides = list(zip(map(_host, self.samples), map(_host, self.problem.weights)))
+        with one_thread():
+            costs = in_parallel(lambda side: geometries.log_ranks(*side), sides, plan.numel() ** 2)
+        view = geometries.viewed(self.problem, costs)
+        if min(view.shape) > 8 * COST_RANK:  # a soft plan sees only the smooth part of a cost
+            view = replace(view, x=_smoothed(view.x), y=_smoothed(view.y))
+        epsilon = SOFT * view.spread  # begun warmer, to melt what distances got wrong
+        start = Dense(self.hierarchy.to_points(plan[None]).values[0])
+        steps = anneal(view, start, cooling(2 * epsilon, epsilon, 8), SWEEPS, ROUGH)
+        run = iterate(steps, STEPS, TOL, view.spread)
+        job.log.record("refine", "entropic, on ranks" + " of angles" * self.by_angle, run)
+        soft = Dense(run.state.dense())
+        soft = make_feasible(soft, *view.marginals(soft))
+        outcome = job.outcome(view, soft)
+        if view.shape == self.task.problem.shape:
+            return outcome
+        whole = self.extended(soft.values)
+        job.log.record(
+            "refine", f"from {view.shape[0]:,} points to all, at rank {whole.left.shape[1]}"
+        )
+        return outcome._replace(plan=whole, marginals=self.task.problem.marginals(whole))
+
+    def start(self, plan: Tensor) -> Matrix:
+        """From a plan between cells to one between all points."""
+        dense = self.hierarchy.to_points(plan[None]).values[0]
+        return Dense(dense) if dense.shape == self.task.problem.shape else self.extended(dense)
+
+    def extended(self, plan: Tensor) -> Factored:
+        """Through groups of the source's sample, to which all points of both sides belong."""
+        cells, problem = self.hierarchy.x, self.task.problem
+        groups = torch.nn.functional.one_hot(cells.holders(RANK)[cells.cell]).to(plan) + 1e-9
+        factors = []
+        for side, masses in enumerate((groups * plan.sum(1, keepdim=True), plan.mT @ groups)):
+            weights = problem.weights[side]
+            factor = self._followed(side, masses / self.problem.weights[side][:, None])
+            due = factor.sum(1)
+            marginal = problem.rules[side].nearest(due * weights, weights)
+            factors.append((factor.mul_((marginal / due)[:, None]), marginal))
+        (left, _), (right, marginal) = factors
+        g = left.sum(0, dtype=wide(left.device)).to(left)
+        for _ in range(SWEEPS // 3):
+            right *= g / right.sum(0)
+            right *= (marginal / right.sum(1))[:, None]
+        return Factored(left, make_feasible(Dense(right), marginal, g).values, torch.diag(1 / g))
+
+    def _followed(self, side: int, values: Tensor) -> Tensor:
+        """For every point, the mean of those values at its nearest neighbours in the sample."""
+        sample = self.samples[side]
+        centre, unit = sample.mean(0), float(sample.std(0).norm()) or 1.0
+        y = ((sample - centre) / unit).float()
+        y = torch.cat([y, y.square().sum(1, keepdim=True) / -2], 1)
+        parts = []
+        for x in self.points[side].split(1 << 16):
+            x = torch.nn.functional.pad(
+                ((self._prepared(x) - centre) / unit).float(), (0, 1), value=1
+            )
+            near = most_alike(x, y, NEIGHBOURS)[1]
+            parts.append(torch.nn.functional.embedding_bag(near, values, mode="mean"))
+        return torch.cat(parts)
+
+
+def _loosened(view: Problem) -> Problem:
+    return replace(view, rules=(Rule(PRICE * view.spread),) * 2) if view.balanced else view
+
+
+def _smoothed(measure: Measure) -> Measure:
+    metric, w = held_metric(measure.cost, True), measure.weights
+    return replace(measure, cost=build(metric, w.to(wide(w.device)), COST_RANK).matrix.to(w.dtype))

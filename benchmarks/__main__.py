@@ -7,7 +7,7 @@ from .ablation import ablation
 from .alignment import graphs, million, noise, rivals
 from .bodies import bodies
 from .bulk import capod, pairs
-from .cells import cells, clusters
+from .cells import atlas, cells, clusters
 from .communities import communities
 from .gpu import gpu
 from .linear import exact, factored, shortcuts, sinkhorn, streamed
@@ -17,6 +17,7 @@ from .real import real
 from .sampled import sampled
 from .scans import parts, registration
 from .sweep import neighbour, small, startup, sweep
+from .words import words
 
 SUITES = {
     suite.__name__: suite
@@ -24,7 +25,7 @@ SUITES = {
         (lowrank, tuned, scaling, sampled, real, ablation),
         (graphs, noise, rivals, million),
         (meshes, bodies, poses, large),
-        (cells, clusters, registration, parts),
+        (words, cells, atlas, clusters, registration, parts),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
         (sweep, small, neighbour, startup, gpu),

@@ -105,6 +105,32 @@ def cells(options):
     verdict("20x faster on snare", f"{ratio:.0f}x", ratio >= 20)
 
 
+def _atlas_run(data, n, seed):
+    import gwmatch as gw
+
+    x, y, _, _, order = load(data, "snare", seed)
+    rng = np.random.default_rng(seed)
+    drawn, shuffle = rng.integers(len(x), size=n), rng.permutation(n)
+    x, y = (
+        (side[drawn] + 0.05 * side.std(0) * rng.normal(size=(n, side.shape[1]))).astype("f4")
+        for side in (x, y[order.argsort()])
+    )
+    gw.match(x[:3000], y[:3000])
+
+    def score(m):
+        return gw.metrics.foscttm(m.pull(y[shuffle])[:2000], y[:2000])
+
+    return timed(lambda: gw.match(x, y[shuffle]), score, once=True)
+
+
+@needs_data
+def atlas(options):
+    table("Cells drawn from snare, with noise", "Cells", "FOSCTTM", "Cost")
+    for n in (2000, 100_000, 1_000_000)[: 2 if options.quick else 3]:
+        run = isolated(_atlas_run, options.data, n, options.seed, patience=600)
+        row(f"{n:,}", f"{run.score:.3f}", cost(run))
+
+
 def mixture(seed, sizes=(30_000, 28_000), dim=50):
     """Two samples of 8 unequal clusters of distinct shapes, one rotated; each with its labels."""
     rng = np.random.default_rng(seed)

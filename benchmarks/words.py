@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .harness import cost, isolated, row, table, timed
+
 MODELS = {
     "distilbert": ("distilbert/distilbert-base-uncased", "word_embeddings.weight"),
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "word_embeddings.weight"),
@@ -27,7 +29,7 @@ def _file(model, name):
     return path
 
 
-def table(name):
+def vectors_of(name):
     """Whole, lower-case words in the vocabulary's order, each with its vector."""
     model, ending = MODELS[name]
     with (path := _file(model, "model.safetensors")).open("rb") as stream:
@@ -47,7 +49,7 @@ def table(name):
 
 def pair(names, count, seed, overlap=1.0):
     """Of the first words in common; the target is shuffled, and -1 marks a word that it lacks."""
-    one, other = map(table, names)
+    one, other = map(vectors_of, names)
     rng = np.random.default_rng(seed)
     words = [word for word in one if word in other]
     count = min(count or len(words), int(len(words) / (2 - overlap)))
@@ -56,3 +58,41 @@ def pair(names, count, seed, overlap=1.0):
     place = {word: k for k, word in enumerate(there)}
     x, y = np.array([one[word] for word in here]), np.array([other[word] for word in there])
     return x, y, np.array([place.get(word, -1) for word in here])
+
+
+def _ours(x, y):
+    import gwmatch as gw
+
+    return gw.match(x, y).indices
+
+
+def _pot(x, y):
+    """Entropic GW on cosine costs scaled to a mean of 1, as in Alvarez-Melis and Jaakkola 2018."""
+    import ot
+
+    costs = (ot.dist(side - side.mean(0), metric="cosine").astype(float) for side in (x, y))
+    A, B = (cost / cost.mean() for cost in costs)
+    return ot.gromov.entropic_gromov_wasserstein(A, B, epsilon=2e-4, max_iter=100).argmax(1)
+
+
+def _measure(method, names, count, overlap, seed):
+    x, y, truth = pair(names, count, seed, overlap)
+    method(x[:300], y[truth[:300]])
+    right = lambda found: (len(x), np.mean((found == truth)[truth >= 0]))  # noqa: E731
+    return timed(lambda: method(x, y), right, once=True)
+
+
+def words(options):
+    """Constants were chosen on the first pair of models."""
+    table("Word tables", "Models", "Words", "Overlap", "gwmatch", "POT")
+    pairs = ("distilbert", "minilm"), ("distilgpt2", "roberta"), ("bert-cased", "t5")
+    sizes = (1000, 1), (1000, 0.7), (4000, 0.7), (10_000, 1), (None, 1)
+    for names in pairs:
+        for count, overlap in sizes[: 1 if options.quick else 5]:
+            methods = (_ours, _pot)[: 1 + (count == 1000)]
+            arguments = names, count, overlap, options.seed
+            runs = [isolated(_measure, method, *arguments, patience=120) for method in methods]
+            cells = [
+                f"{run.score[1]:.1%} in {cost(run)}" if run.score else cost(run) for run in runs
+            ]
+            row(" and ".join(names), f"{runs[0].score[0]:,}", f"{overlap:.0%}", *[*cells, ""][:2])

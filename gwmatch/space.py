@@ -19,6 +19,7 @@ from . import factorize, sizes
 from ._interrupts import whole_imports
 from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
+from .adapters.assays import Assay
 from .adapters.frames import by_label
 from .adapters.points import as_coordinates, matrix_metric, point_metric
 from .adapters.textures import LazyTexture, of_trimesh
@@ -51,6 +52,8 @@ class Space:
     table: Any = field(default=None, kw_only=True)  # coordinates too large to hold dense
     attributes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     path: Path | None = field(default=None, kw_only=True)  # the file that it was read from
+    # The names of the columns, if the points are the X of an AnnData:
+    variables: Sequence[Hashable] | None = field(default=None, kw_only=True)
     texture: LazyTexture | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -102,7 +105,11 @@ class Space:
             raise ValueError(f"{name} repeats obs_names; call its obs_names_make_unique() first")
         x = x.to_memory() if hasattr(x, "to_memory") else x
         space = Space.from_points(x, metric, weights=weights, labels=data.obs_names, name=name)
-        return replace(space, attributes={**data.obsm, **dict(data.obs.items())})
+        attributes = {**data.obsm, **dict(data.obs.items())}
+        if obsm is not None and data.X is not None:
+            attributes.setdefault("X", Assay(data.X, list(data.var_names)))
+        variables = list(data.var_names) if obsm is None else None
+        return replace(space, attributes=attributes, variables=variables)
 
     @staticmethod
     def from_matrix(
@@ -238,9 +245,22 @@ class Space:
         """A named attribute of the input, with a row for each point."""
         if self.graph is not None and attribute not in self.attributes:
             return self.graph.node_values(attribute, name)
+        if attribute == "X" and self.variables is not None:
+            return Assay(self.table if self.points is None else self.points, self.variables)
         if attribute not in self.attributes:
             raise ValueError(f"{name} has no attribute {attribute!r}")
         return self.attributes[attribute]
+
+    @cached_property
+    def components(self) -> tuple[Space, str] | None:
+        """An AnnData's raw counts as their leading components, and how those were found."""
+        if self.variables is None or self.metric.name != "euclidean":
+            return None
+        if (found := self.values("X", "").components()) is None:
+            return None
+        points = torch.from_numpy(found[0]).to(self.weights.device)
+        metric = point_metric(points, "euclidean")
+        return replace(self, metric=metric, points=points, table=None, variables=None), found[1]
 
     @property
     def reduced(self) -> Space:

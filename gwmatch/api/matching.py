@@ -88,6 +88,7 @@ def match(
     x, y = as_spaces(source, target, edges, metric, obsm)
     if x.graph and y.graph and x.graph.directed != y.graph.directed:
         x, y = map(_undirected, (x, y))
+    given = x, y
     terms = read_terms(
         *(x, y, features, alpha),
         cost=cost,
@@ -97,6 +98,7 @@ def match(
         relax=relax,
         unbalanced=unbalanced,
     )
+    x, y = (_prepared(space, name, log) for space, name in zip(given, ("source", "target")))
     if terms.unbalanced:  # they would be shed anyway, but only after deciding the scale
         x, y = without_strays((x, y), terms.anchors)
     if one_to_one is None:
@@ -110,7 +112,15 @@ def match(
         require_memory(LEAST_BYTES * size, f"matching {size:,} points", "match a sample of them")
     with job.running():
         verdict = run(job, STRATEGIES)
-        return _matching(job, verdict, verdict.finalists[0], verdict.finalists[1:])
+        shown = [old if old.components else new for old, new in zip(given, job.spaces)]
+        return _matching(job, shown, verdict, verdict.finalists[0], verdict.finalists[1:])
+
+
+def _prepared(space: Space, name: str, log: Log) -> Space:
+    if space.components is None:
+        return space
+    log.record("costs", f"the {name}'s counts: {space.components[1]}")
+    return space.components[0]
 
 
 def _undirected(space: Space) -> Space:
@@ -125,7 +135,7 @@ def _evenly_weighted(space: Space) -> bool:
 
 
 def _matching(
-    job: Job, verdict: Verdict, finish: Finish, others: Sequence[Finish] = ()
+    job: Job, spaces: list[Space], verdict: Verdict, finish: Finish, others: Sequence[Finish] = ()
 ) -> Matching:
     shared_stages = tuple(job.log.stages)
     outcome = finish(job)
@@ -147,10 +157,10 @@ def _matching(
     def later(other: Finish) -> Matching:
         branch = job.branch(Log(shared_stages))
         with branch.running():
-            return _matching(branch, verdict, other)
+            return _matching(branch, spaces, verdict, other)
 
     return Matching(
-        *(coupling, loss, error, job.log.closed(), *job.spaces),
+        *(coupling, loss, error, job.log.closed(), spaces[0], spaces[1]),
         indices=coupling.export(indices),
         confidence=coupling.export(confidence.to(job.result_dtype)),
         strategy=verdict.strategy,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..adapters.assays import Assay
 from ..linalg.matrices import Factored, Matrix, Sparse
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ def _columns(space: Space) -> list:
     for name in dict.fromkeys(names):
         try:
             values = space.values(name, "")
+            if isinstance(values, Assay):
+                continue
             column = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
             column = np.asarray(column, None if isinstance(column, np.ndarray) else object)
             if isinstance(name, str) and column.shape[:1] == (len(space),):
@@ -84,6 +87,7 @@ def from_space(space: Space) -> dict[str, Any]:
         "tensors": space.tensor_dtype and str(space.tensor_dtype).removeprefix("torch."),
         "attributes": _columns(space),
         "points": space.points,
+        "variables": space.variables,
     }
     if (table := space.table) is not None:
         tree["table"] = {

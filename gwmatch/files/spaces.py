@@ -86,6 +86,7 @@ def to_space(tree: Mapping[str, Any]) -> Space:
     points = None if tree["points"] is None else torch.from_numpy(tree["points"])
     parts: dict[str, Any] = {
         "points": points,
+        "variables": tree.get("variables"),
         "table": sparse_matrix(tree["table"]) if "table" in tree else None,
     }
     if "graph" in tree:

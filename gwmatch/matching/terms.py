@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..adapters.assays import Assay, on_shared_variables
 from ..adapters.features import Features, as_anchors, as_features, check_alpha
 from ..adapters.frames import by_label
 from ..adapters.pairwise import as_cost, as_similarity
@@ -90,6 +91,8 @@ def read_terms(
     check_alpha(alpha)
     if isinstance(features, str):
         features = x.values(features, "source"), y.values(features, "target")
+        if isinstance(features[0], Assay) and isinstance(features[1], Assay):
+            features = on_shared_variables(*features)
     if features is not None:
         if not (isinstance(features, tuple | list) and len(features) == 2):
             raise ValueError("features must be an attribute's name, or a pair of arrays")

@@ -7,6 +7,7 @@ from .._lazy import loader
 if TYPE_CHECKING:
     from ._call import Transport
     from ._closed import gaussian, sliced, wasserstein_1d
+    from ._cooptimal import co_optimal
     from ._cost import Cost
     from ._entropic import sinkhorn, sinkhorn_divergence
     from ._equitable import dudley, equitable
@@ -21,6 +22,7 @@ __all__ = [
     "Cost",
     "GaussianFeatures",
     "Transport",
+    "co_optimal",
     "dudley",
     "equitable",
     "exact",
@@ -41,6 +43,7 @@ __all__ = [
 _NAMES = {
     "_call": "Transport",
     "_closed": "gaussian sliced wasserstein_1d",
+    "_cooptimal": "co_optimal",
     "_cost": "Cost",
     "_entropic": "sinkhorn sinkhorn_divergence",
     "_equitable": "dudley equitable",

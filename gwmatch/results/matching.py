@@ -99,14 +99,19 @@ class Matching(Solution):
     def place(self, points: Any, values: Any = None, *, to: str = "target") -> Any:
         """Project new points like their nearest matched neighbours, without solving again.
 
+        What sets a point apart from those neighbours is carried over by the best linear map.
         With `values` on the side that they go `to`, gives those in place of coordinates.
         """
         plan, origin, space = self._towards(to)
         new, old = as_coordinates(points, "points"), _coordinates(origin, "the other side")
         near = transfer.among(new, old, origin.metric.name, plan)
         if values is None:
-            return like(transfer.carry(near, _coordinates(space, to), False), points)
-        return transfer.carry(near, by_label(values, space.labels, "values"), False)
+            there = _coordinates(space, to)
+            placed = transfer.carry(near.plan, there, False)
+            if origin.metric.name in ("euclidean", "sqeuclidean"):
+                placed = placed + near.beyond.to(there) @ transfer.slopes(plan, old, there)
+            return like(placed, points)
+        return transfer.carry(near.plan, by_label(values, space.labels, "values"), False)
 
     def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
         """The rigid motion that best takes the source's coordinates to their partners'."""
@@ -166,11 +171,22 @@ class Matching(Solution):
         return carried_uvs(self.source, self.target, self._places)
 
     def annotate(
-        self, data: Any, labels: str | Sequence[str] | None = None, *, key: str = "gw"
+        self,
+        data: Any,
+        labels: str | Sequence[str] | None = None,
+        *,
+        key: str = "gw",
+        target: Any = None,
     ) -> None:
-        """Write the result into the source's AnnData, with the target's `obs` columns `labels`."""
-        if list(getattr(data, "obs_names", ())) != list(self.source.labels):
-            raise ValueError("data must be the source's AnnData: its obs_names differ")
+        """Write the result into the source's AnnData, with the target's `obs` columns `labels`.
+
+        Given the `target`'s AnnData too, both get coordinates in one space, in `obsm["X_gw"]`.
+        """
+        for name, given, space in (("source", data, self.source), ("target", target, self.target)):
+            wanted = name == "source" or given is not None
+            if wanted and list(getattr(given, "obs_names", ())) != list(space.labels):
+                keyword = "data" if name == "source" else name
+                raise ValueError(f"{keyword} must be the {name}'s AnnData: its obs_names differ")
         columns: dict[str, Any] = {"partner": list(map(self.mapping.get, self.source.labels))}
         columns["confidence"] = on_cpu(self.confidence)
         for name in [labels] if isinstance(labels, str) else () if labels is None else labels:
@@ -184,7 +200,14 @@ class Matching(Solution):
                 winners = winners.astype(known.dtype)
             columns[name] = winners
             columns[f"{name}_probability"] = surest
-        if self.target.points is not None:
+        if target is not None:
+            reduced = self.target.components
+            joint = _coordinates(reduced[0] if reduced else self.target, "target")
+            data.obsm[f"X_{key}"], target.obsm[f"X_{key}"] = (
+                on_cpu(self.pull(joint)),
+                on_cpu(joint).copy(),
+            )
+        elif self.target.points is not None:
             data.obsm[f"X_{key}"] = self.project()
         for name, column in columns.items():
             data.obs[f"{key}_{name}"] = column

@@ -20,6 +20,12 @@ from ..linalg.procrustes import Transform, procrustes
 from .coupling import Coupling, like
 
 NEIGHBOURS = 8
+FITTED = 20_000  # points that are enough for a linear map
+
+
+class Placed(NamedTuple):
+    plan: Coupling  # from the new points
+    beyond: Tensor  # how far each is from the mean of its neighbours
 
 
 class Labels(NamedTuple):
@@ -67,8 +73,8 @@ def as_like(points: Any, width: int) -> Tensor:
     return points
 
 
-def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Coupling:
-    """A plan for new points: the mean of their nearest old points' rows, by inverse distance."""
+def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Placed:
+    """New points as means of their nearest old ones, by inverse distance."""
     new = as_like(new, old.shape[1])
     mass = plan.matrix.marginals()[0].to(old)
     known = (mass > 0).nonzero()[:, 0]
@@ -80,7 +86,26 @@ def among(new: Tensor, old: Tensor, metric: str, plan: Coupling) -> Coupling:
     shares = (gaps[:, :1] + 1e-300) / (gaps + 1e-300) / mass[known[cols]]
     rows = torch.arange(len(x), device=x.device).repeat_interleave(cols.shape[1])
     mix = Sparse.of(rows, known[cols].flatten(), shares.flatten(), (len(x), len(old)))
-    return Coupling(mix @ plan.matrix.to(mix.dtype, x.device), plan.tensors)
+    means = mix @ (old * mass[:, None]) / mix.matvec(mass)[:, None]
+    return Placed(Coupling(mix @ plan.matrix.to(mix.dtype, x.device), plan.tensors), x - means)
+
+
+def slopes(plan: Coupling, x: Tensor, y: Tensor) -> Tensor:
+    """Of partners on points, by ridge regression. Generalised cross-validation sets the ridge."""
+    images = carry(plan, y, False)
+    known = images.isfinite().all(1).nonzero()[:, 0]
+    known = known[:: len(known) // FITTED + 1]
+    x, images = (side[known] - side[known].mean(0) for side in (x.to(y), images))
+    u, strength, vh = torch.linalg.svd(x, full_matrices=False)
+    along = u.mT @ images
+    ridges = strength[0] ** 2 * torch.logspace(-10, 2, 25).to(x)[:, None] + 1e-30
+    kept = strength**2 / (strength**2 + ridges)
+    explained = (2 * kept - kept**2) @ along.square().sum(1)
+    errors = (images.square().sum() - explained).clamp(min=0) / (len(x) - 1 - kept.sum(1)).clamp(
+        min=0
+    ) ** 2
+    ridge = ridges[errors.nan_to_num(torch.inf).argmin()]
+    return vh.mT * (strength / (strength**2 + ridge)) @ along
 
 
 def fitted(plan: Coupling, x: Tensor, y: Tensor, scale: bool, reflect: bool) -> Transform:

@@ -5,6 +5,7 @@ All the work is on a sample of each side. Other points follow their nearest neig
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -37,8 +38,9 @@ SCREEN = Search((Round(64, 0.1, 0.03, 8, 5, 6),))
 BALLOT_CELLS = 160  # enough for neighbour ranks to mean something
 SOFT = 0.1  # epsilon, as a share of the spread
 PRICE = 0.5  # of reweighting cells in the vote, likewise: populations come in other proportions
-RIVALS, MARGIN = 6, 1.35  # arrangements that are reported, and a factor on the best one's loss
+RIVALS, MARGIN = 6, 1.5  # arrangements that are reported, and a factor on the best one's loss
 SWEEPS, STEPS, TOL = 30, 100, 3e-4  # late steps still move partners
+FEW = 0.01  # of the points
 DEPTHS = 0.3  # how much the sizes of rows vary, from which on they count as sequencing depth
 RANK, NEIGHBOURS = 48, 8  # of a plan that is too large to hold; samples that a point follows
 
@@ -51,6 +53,12 @@ def _has_depths(x: Tensor) -> bool:
     """Whether rows are amounts, of which more was measured in some."""
     lengths = x.norm(dim=1)
     return bool(x.min() >= 0 and lengths.std() > DEPTHS * lengths.mean())
+
+
+def _denoised(x: Tensor) -> Tensor:
+    """Each point at the mean of its nearest few, by angle. Noise would decide how cells are cut."""
+    directions = normalize(x - x.mean(0)).float()
+    return x[most_alike(directions, directions, max(round(FEW * len(x)), 1))[1]].mean(1)
 
 
 def _sample(cells: Cells) -> tuple[Tensor, Tensor]:
@@ -71,15 +79,21 @@ class Modalities:
         self.rows, weights = zip(*map(_sample, (cells.x, cells.y)))
         self.by_angle = any(_has_depths(x[rows]) for x, rows in zip(points, self.rows))
         self.samples = [self._prepared(x[rows]) for x, rows in zip(points, self.rows)]
-        sides = []
-        for x, w in zip(self.samples, weights):
-            cost = build(point_metric(drawn_in(x, x), "sqeuclidean"), w.to(x), None).matrix
-            sides.append(Measure(cost, w.to(x)))
-        problem = Problem(*sides).rescaled(task.job.dtype)
-        if (linear := task.problem.linear) is not None:
+        self.problem = self._problem(self.samples, weights)
+        self.denoised = list(map(_denoised, self.samples))
+        self.hierarchy = Hierarchy.of(self._problem(self.denoised, weights), BALLOT_CELLS)
+
+    def _problem(self, clouds: list[Tensor], weights: Sequence[Tensor]) -> Problem:
+        x, y = (
+            Measure(
+                build(point_metric(drawn_in(x, x), "sqeuclidean"), w.to(x), None).matrix, w.to(x)
+            )
+            for x, w in zip(clouds, weights)
+        )
+        problem = Problem(x, y).rescaled(self.task.job.dtype)
+        if (linear := self.task.problem.linear) is not None:
             problem = problem.with_pairwise(Dense(linear.take(*self.rows).dense()))
-        self.problem = replace(problem, rules=task.problem.rules)
-        self.hierarchy = Hierarchy.of(self.problem, BALLOT_CELLS)
+        return replace(problem, rules=self.task.problem.rules)
 
     def _prepared(self, x: Tensor) -> Tensor:
         return normalize(x) if self.by_angle else x
@@ -91,7 +105,7 @@ class Modalities:
         level = hierarchy.level(BALLOT_CELLS).densified()
         sides = [
             (_host(cells.members(BALLOT_CELLS).to(x.dtype).T @ x), _host(weights))
-            for cells, x, weights in zip((hierarchy.x, hierarchy.y), self.samples, level.weights)
+            for cells, x, weights in zip((hierarchy.x, hierarchy.y), self.denoised, level.weights)
         ]
         ranks, distances, angles = (
             geometries.viewed(level, [geometry(*side) for side in sides])
@@ -116,7 +130,7 @@ class Modalities:
         return distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)
 
     def softened(self, plan: Tensor, job: Job) -> Outcome:
-        """An entropic plan on ranks: where partners are this unsure, their mean is the best guess."""
+        """An entropic plan on ranks: of partners this unsure, the mean is the best guess."""
         sides = list(zip(map(_host, self.samples), map(_host, self.problem.weights)))
         with one_thread():
             costs = in_parallel(lambda side: geometries.log_ranks(*side), sides, plan.numel() ** 2)
@@ -125,7 +139,7 @@ class Modalities:
             view = replace(view, x=_smoothed(view.x), y=_smoothed(view.y))
         epsilon = SOFT * view.spread  # begun warmer, to melt what distances got wrong
         start = Dense(self.hierarchy.to_points(plan[None]).values[0])
-        steps = anneal(view, start, cooling(2 * epsilon, epsilon, 8), SWEEPS, ROUGH)
+        steps = anneal(view, start, cooling(3.5 * epsilon, epsilon, 12), SWEEPS, ROUGH)
         run = iterate(steps, STEPS, TOL, view.spread)
         job.log.record("refine", "entropic, on ranks" + " of angles" * self.by_angle, run)
         soft = Dense(run.state.dense())

@@ -118,9 +118,9 @@ def _refine(task: Task, start: Descended | Matrix | Aligned | Arrangement, job: 
     if isinstance(start, Arrangement):
         return _hard_or_soft(task, start, job)
     n, m = task.problem.shape
-    if isinstance(start, Descended) and job.options.refine and n != m and task.problem.balanced:
-        if max(n, m) > sizes.DENSE_COST and _contrast(_points(task)[1], 1) > DIFFUSE:
-            return _scattered(task, start.plan, job)
+    many = n != m and max(n, m) > sizes.DENSE_COST and task.problem.balanced and job.options.refine
+    if isinstance(start, Descended) and many and _contrast(_points(task)[1], 1) > DIFFUSE:
+        return _scattered(task, start.plan, job)
     return general.refine(task, start, job)
 
 

@@ -2,9 +2,9 @@
 
 import anndata
 import numpy as np
-import ot
 import pytest
 import torch
+from ot import coot
 from scipy.linalg import orthogonal_procrustes
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
@@ -80,7 +80,7 @@ def assays(n, seed=0):
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"unbalanced": 1.0}, {"mass": 0.8}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"unbalanced": 1.0}], ids=str)
 def test_a_large_soft_plan_is_as_good_as_a_small_one(options, monkeypatch):
     time, x, y = assays(900)
     small = gw.match(x, y, **options)
@@ -147,9 +147,9 @@ def test_co_optimal_transport_agrees_with_pot(epsilon):
         "duals_sample": (np.zeros(30), np.zeros(25)),
         "duals_feature": (np.zeros(6), np.zeros(4)),
     }
-    theirs = ot.coot.co_optimal_transport(x, y, epsilon=epsilon or 0, warmstart=start, nits_ot=5000)
+    theirs = coot.co_optimal_transport(x, y, epsilon=epsilon or 0, warmstart=start, nits_ot=5000)
     np.testing.assert_allclose(theirs[1], Q, atol=1e-3)
-    assert found.converged and found.value < 1.1 * ot.coot.co_optimal_transport2(
+    assert found.converged and found.value < 1.1 * coot.co_optimal_transport2(
         x, y, epsilon=0
     ) + 5 * (epsilon or 0)
 

@@ -7,6 +7,7 @@ step needs only a plan between samples, and the last ones only each point's near
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -119,10 +120,13 @@ class Learner:
         self.pools = [
             self._sample(len(x), max(3 * self.width**2 // 2, BATCH)) for x in (self.x, self.y)
         ]
-        self.profiles = [_profiles(x[pool]) for x, pool in zip((self.x, self.y), self.pools)]
         self.known = self._known(self.x, self.y)
         probes = self._sample(len(self.x), PROBES)
         self.probes = torch.cat([probes, most_alike(self.x[probes], self.x, 2)[1][:, -1]])
+
+    @cached_property
+    def profiles(self) -> list[Tensor]:
+        return [_profiles(x[pool]) for x, pool in zip((self.x, self.y), self.pools)]
 
     def _sample(self, n: int, count: int) -> Tensor:
         return torch.randperm(n, generator=self.rng)[:count].to(self.sides[0].coordinates.device)
@@ -227,11 +231,17 @@ class Learner:
 
 def learned(
     points: list[Tensor], weights: list[Tensor], hints: Hints, rng: Generator
-) -> Run[Sparse] | None:
-    """A plan with loose marginals; None unless the two sides prove to be of the same things."""
+) -> tuple[Run[Sparse] | None, bool]:
+    """A plan with loose marginals, and whether it proves the two sides to be of the same things.
+
+    Known pairs are tried alone first: Procrustes on them may need no search.
+    """
     sides = in_parallel(Embedding.of, points, points[0].numel() * points[0].is_cpu)
     learner = Learner(sides, hints, rng)
-    if (moments := learner.on_samples()) is None:
-        return None
-    run = iterate(learner.on_neighbours(moments, weights), 5, 0.01, 0.0)
-    return run if learner.conserved(run.state.row_argmax()[learner.probes]) >= LOCKED else None
+    runs = []
+    for start in (lambda: learner.known if learner.known.any() else None, learner.on_samples):
+        if (moments := start()) is not None:
+            runs.append(run := iterate(learner.on_neighbours(moments, weights), 5, 0.01, 0.0))
+            if learner.conserved(run.state.row_argmax()[learner.probes]) >= LOCKED:
+                return run, True
+    return min(runs, key=lambda run: float(run.loss), default=None), False

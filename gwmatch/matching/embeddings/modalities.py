@@ -24,10 +24,12 @@ from ...gromov.measure import Measure
 from ...gromov.multiscale import Cells, Hierarchy
 from ...gromov.problem import Problem
 from ...gromov.search import Round, Search, distinct
-from ...linalg.matrices import Dense, Factored, Matrix, wide
+from ...linalg.matrices import Dense, Factored, Matrix, Sparse, wide
+from ...linalg.neighbours import SEARCH_AXES
+from ...ot.core.candidates import orders
 from ...ot.core.clouds import ROUGH
-from ...ot.core.exact import make_feasible
-from ...ot.core.marginals import Rule
+from ...ot.core.exact import make_feasible, monotone
+from ...ot.core.marginals import BALANCED, Rule
 from ..clouds import drawn_in
 from ..general.task import Task
 from ..job import Job, Outcome
@@ -107,9 +109,9 @@ class Modalities:
             (_host(cells.members(BALLOT_CELLS).to(x.dtype).T @ x), _host(weights))
             for cells, x, weights in zip((hierarchy.x, hierarchy.y), self.denoised, level.weights)
         ]
-        ranks, distances, angles = (
+        ranks, geodesics, angles = (
             geometries.viewed(level, [geometry(*side) for side in sides])
-            for geometry in (geometries.log_ranks, geometries.distances, geometries.angles)
+            for geometry in (geometries.log_ranks, geometries.geodesics, geometries.angles)
         )
         proposals = []
         for view in (level, ranks, angles):
@@ -124,7 +126,7 @@ class Modalities:
             last = next(islice(steps, 8, None))
             return last.state.dense(), last.loss / view.spread
 
-        judges = [*map(_loosened, (level, distances)), angles]
+        judges = [_loosened(level), geodesics, ranks, angles]
         settled, losses = zip(*in_parallel(vote, judges, plans.numel() * plans.is_cpu))
         order = torch.stack(losses).sum(0)
         return distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)
@@ -151,7 +153,8 @@ class Modalities:
         job.log.record(
             "refine", f"from {view.shape[0]:,} points to all, at rank {whole.left.shape[1]}"
         )
-        return outcome._replace(plan=whole, marginals=self.task.problem.marginals(whole))
+        p, q = self.task.problem.marginals(whole)
+        return outcome._replace(plan=whole, marginals=(p, q), entries=_paired(whole, p, q, job))
 
     def start(self, plan: Tensor) -> Matrix:
         """From a plan between cells to one between all points."""
@@ -190,6 +193,20 @@ class Modalities:
             near = most_alike(x, y, NEIGHBOURS)[1]
             parts.append(torch.nn.functional.embedding_bag(near, values, mode="mean"))
         return torch.cat(parts)
+
+
+def _paired(plan: Factored, p: Tensor, q: Tensor, job: Job) -> Sparse:
+    """A monotone plan between like memberships. No partner stands out enough to be searched for."""
+    some = slice(None, None, len(p) // sizes.DENSE_COST + 1)
+    assert plan.core is not None
+    kernel = plan.right.mT @ (plan.right / q[:, None]) @ plan.core  # from group to group
+    members = plan.left[some] / p[some, None] @ kernel.mT
+    axes = torch.linalg.svd(members - members.mean(0), full_matrices=False)[2][:SEARCH_AXES].mT
+    x, y = plan.left @ (kernel.mT @ axes) / p[:, None], plan.right @ axes / q[:, None]
+    a, b = (
+        job.weights if job.terms.rules == BALANCED else (p.to(wide(p.device)), q.to(wide(q.device)))
+    )
+    return monotone(a, b, *orders(x, a, y, b, job.rng))
 
 
 def _loosened(view: Problem) -> Problem:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ... import sizes
+from ... import _kernels, sizes
 from ...gromov.refine import sharpen
 from ...gromov.search import Start
 from ...linalg.matrices import Dense, Matrix, Sparse, merge
 from ...ot.core.clouds import scatter, strongest
 from ...ot.core.exact import make_feasible
+from ...ot.core.marginals import Rule
 from ..clouds import coordinates, solids
 from ..general import strategy as general
 from ..general.aligned import Aligned
@@ -27,6 +28,7 @@ from .modalities import BALLOT_CELLS, Modalities
 TIGHT = 0.03  # a loss below this share of the spread says that the distances can be trusted
 DIFFUSE = 0.66  # the nearest neighbour over the 64th, in a cloud that fills 10 dimensions
 FILLED = 0.75  # the same for the 8th, in one that fills 7
+FORFEIT = 2.0  # the log of a share of its mass so small that a point is better left over
 FEWEST = 128  # points among which chance cannot keep many nearest neighbours
 
 
@@ -78,18 +80,28 @@ def _by_learning(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         return
     if min(_contrast(x, 8) for x in points) < FILLED:
         return
-    run = learned(points, list(job.weights), _hints(task), job.branch().rng)
-    job.log.record("solve" if run else "init", "entropic GW on inner products", run)
-    if run is not None:
-        loose = run.state.to(job.weights[0].dtype)
-        p, q = (
-            rule.nearest(*side)
-            for rule, *side in zip(job.terms.rules, loose.marginals(), job.weights)
-        )
-        outcome = Outcome(make_feasible(loose, p, q, None), (p, q), entries=loose)
-        yield Proposal(
-            "self-learning", outcome._replace(finding="of the same things"), certain=True
-        )
+    hints = _hints(task)
+    run, locked = learned(points, list(job.weights), hints, job.branch().rng)
+    job.log.record("solve" if locked else "init", "entropic GW on inner products", run)
+    if run is None or not (locked or hints.pairs.marginals()[0].any()):
+        return
+    loose = run.state.to(job.weights[0].dtype)
+    p, q = map(Rule.nearest, job.terms.rules, loose.marginals(), job.weights)
+    outcome = Outcome(make_feasible(loose, p, q, None), (p, q), entries=_chosen(loose, job))
+    yield Proposal("self-learning", outcome._replace(finding="of the same things"), locked)
+
+
+def _chosen(plan: Sparse, job: Job) -> Sparse:
+    """For a one-to-one map, its pairs. No good pair gives way to a point that has no partner."""
+    if not job.options.one_to_one:
+        return plan
+    m, a = plan.shape[1], job.weights[0]
+    shares = plan.like(-(plan.values / plan.by_row(a)).clamp(min=1e-9).log())
+    cols = _kernels.sparse_assignment(shares, FORFEIT)
+    lone = (cols < 0).nonzero()[:, 0]
+    free = (torch.bincount(cols + 1, minlength=m + 1)[1:] == 0).nonzero()[:, 0]
+    cols[lone[: len(free)]] = free[: len(lone)]
+    return Sparse.one_per_row(cols.clamp(min=0), a, m).where(cols >= 0)
 
 
 def _by_vote(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
@@ -101,7 +113,7 @@ def _by_vote(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         return
     modalities = Modalities(task, _points(task))
     plans = modalities.arrangements(job)
-    job.log.record("init", "vote of distances and angles")
+    job.log.record("init", "vote of distances, geodesics, ranks and angles")
     for plan in plans:
         yield Proposal(general.SEARCH, Arrangement(modalities, plan.clone()))
 

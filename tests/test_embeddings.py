@@ -83,6 +83,7 @@ def assays(n, seed=0):
 @pytest.mark.parametrize("options", [{}, {"unbalanced": 1.0}], ids=str)
 def test_a_large_soft_plan_is_as_good_as_a_small_one(options, monkeypatch):
     time, x, y = assays(900)
+    options = options | {"anchors": {int(k): int(k) for k in (time.argmin(), time.argmax())}}
     small = gw.match(x, y, **options)
     monkeypatch.setattr(sizes, "DENSE_COST", 400)
     large = gw.match(x, y, **options)

@@ -11,15 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ... import _kernels
-from ...adapters.points import neighbour_graph
-from ...factorize import close_gaps
 from ...gromov.measure import Measure
 from ...gromov.problem import Problem
 from ...linalg.matrices import Dense
 
 NEAR = 0.02  # the share of the mass within which all neighbours count as about equally close
-NEIGHBOURHOOD = 0.05  # the share of the points that a geodesic can reach in one step
 
 
 def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
@@ -46,10 +42,10 @@ def log_ranks(points: NDArray, weights: NDArray) -> NDArray:
     return total
 
 
-def geodesics(points: NDArray, weights: NDArray) -> NDArray:
-    n = len(points)
-    links = neighbour_graph(torch.from_numpy(points), max(round(NEIGHBOURHOOD * n), 4))
-    return close_gaps(torch.from_numpy(_kernels.path_lengths(links, np.arange(n)))).numpy()
+def distances(points: NDArray, weights: NDArray) -> NDArray:
+    x = points - weights @ points
+    squares = np.square(x).sum(1)
+    return np.sqrt((squares[:, None] + squares - 2 * x @ x.T).clip(0))
 
 
 def angles(points: NDArray, weights: NDArray) -> NDArray:

@@ -34,6 +34,7 @@ LIKENESS = 0.4  # the weight of distance profiles, which fades
 RANKS = np.geomspace(1, 200, 20).round().astype(np.int64)  # of the neighbours in a profile
 PROBES = 300  # points that show whether the sides have locked on
 LOCKED = 0.2  # the share that keep their nearest neighbour; maps between mere samples have 0.1
+WITNESSES = 5  # anchors that can test a plan
 CANDIDATES = 20
 SHARP, SLACK = (
     0.03,
@@ -62,7 +63,8 @@ class Embedding(NamedTuple):
 class Hints(NamedTuple):
     """What the caller knows."""
 
-    pairs: Matrix  # a plan, in which a sure pair has a mass of 1
+    anchors: list[Tensor]
+    pairs: Matrix  # those and other likely pairs; a sure one has a mass of 1
     cost: Matrix | None  # of pairs, about 1 between strangers
 
 
@@ -140,6 +142,17 @@ class Learner:
         values, near = most_alike(self.y[own], self.y, 2)
         distinct = (values[:, -1] < 1 - 1e-5) & (own != neighbours)
         return float(((neighbours == near[:, -1]) & distinct).float().mean())
+
+    def proves(self, plan: Sparse) -> bool:
+        """Whether it keeps nearest neighbours, or its other pairs alone would find the anchors."""
+        if self.conserved(plan.row_argmax()[self.probes]) >= LOCKED:
+            return True
+        tails, heads = (ends[:PROBES] for ends in self.hints.anchors)
+        if len(tails) < WITNESSES:
+            return False
+        others = plan.where(~torch.isin(plan.rows, tails))
+        x, y = map(normalize, _aligned(self.x[tails], self.y, self.x.mT @ (others @ self.y)))
+        return bool((most_alike(x, y, 1)[1][:, 0] == heads).float().mean() > 0.5)
 
     def _batch(self, count: int) -> Batch:
         picks = [self._sample(len(pool), count) for pool in self.pools]
@@ -242,6 +255,6 @@ def learned(
     for start in (lambda: learner.known if learner.known.any() else None, learner.on_samples):
         if (moments := start()) is not None:
             runs.append(run := iterate(learner.on_neighbours(moments, weights), 5, 0.01, 0.0))
-            if learner.conserved(run.state.row_argmax()[learner.probes]) >= LOCKED:
+            if learner.proves(run.state):
                 return run, True
     return min(runs, key=lambda run: float(run.loss), default=None), False

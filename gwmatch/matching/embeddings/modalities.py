@@ -109,9 +109,9 @@ class Modalities:
             (_host(cells.members(BALLOT_CELLS).to(x.dtype).T @ x), _host(weights))
             for cells, x, weights in zip((hierarchy.x, hierarchy.y), self.denoised, level.weights)
         ]
-        ranks, geodesics, angles = (
+        ranks, distances, angles = (
             geometries.viewed(level, [geometry(*side) for side in sides])
-            for geometry in (geometries.log_ranks, geometries.geodesics, geometries.angles)
+            for geometry in (geometries.log_ranks, geometries.distances, geometries.angles)
         )
         proposals = []
         for view in (level, ranks, angles):
@@ -126,7 +126,7 @@ class Modalities:
             last = next(islice(steps, 8, None))
             return last.state.dense(), last.loss / view.spread
 
-        judges = [_loosened(level), geodesics, ranks, angles]
+        judges = [*map(_loosened, (level, distances)), angles]
         settled, losses = zip(*in_parallel(vote, judges, plans.numel() * plans.is_cpu))
         order = torch.stack(losses).sum(0)
         return distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)

@@ -17,7 +17,7 @@ from ...ot.core.exact import make_feasible
 from ...ot.core.marginals import Rule
 from ..clouds import coordinates, solids
 from ..general import strategy as general
-from ..general.aligned import Aligned
+from ..general.aligned import Aligned, probe
 from ..general.strategy import Descended
 from ..general.task import Task, task_of
 from ..job import Job, Outcome
@@ -58,10 +58,13 @@ def _contrast(x: Tensor, rank: int) -> float:
     return float(gaps[rank] / (gaps[-1] + 1e-30)) if len(x) > 64 else 0.0
 
 
-def _hints(task: Task) -> Hints:
+def _hints(task: Task, rivals: Sequence[Rival]) -> Hints:
     job = task.job
     (a, b), (tails, heads) = job.weights, job.anchors()
-    plans = [Sparse.of(tails, heads, torch.ones_like(tails).float(), (len(a), len(b)))]
+    pairs = [(tails, heads)]
+    for clouds in (rival.start for rival in rivals if isinstance(rival.start, Aligned)):
+        pairs.append(probe(clouds.x, clouds.y, task.typical[0])[:2])
+    plans = [Sparse.of(i, j, torch.ones_like(i).float(), (len(a), len(b))) for i, j in pairs]
     if (given := job.given_plan) is not None:
         plans.append(
             strongest(given if isinstance(given, Sparse) else Dense(given.dense())).to(
@@ -70,7 +73,9 @@ def _hints(task: Task) -> Hints:
             * len(a)
         )
     cost = task.problem.linear if job.terms.descriptive else None
-    return Hints(merge(plans), cost and cost.to(torch.float32) * (1 / task.problem.spread))
+    return Hints(
+        [tails, heads], merge(plans), cost and cost.to(torch.float32) * (1 / task.problem.spread)
+    )
 
 
 def _by_learning(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
@@ -80,7 +85,7 @@ def _by_learning(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         return
     if min(_contrast(x, 8) for x in points) < FILLED:
         return
-    hints = _hints(task)
+    hints = _hints(task, rivals)
     run, locked = learned(points, list(job.weights), hints, job.branch().rng)
     job.log.record("solve" if locked else "init", "entropic GW on inner products", run)
     if run is None or not (locked or hints.pairs.marginals()[0].any()):
@@ -88,7 +93,7 @@ def _by_learning(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     loose = run.state.to(job.weights[0].dtype)
     p, q = map(Rule.nearest, job.terms.rules, loose.marginals(), job.weights)
     outcome = Outcome(make_feasible(loose, p, q, None), (p, q), entries=_chosen(loose, job))
-    yield Proposal("self-learning", outcome._replace(finding="of the same things"), locked)
+    yield Proposal("self-learning", outcome._replace(finding="of the same things" * locked), locked)
 
 
 def _chosen(plan: Sparse, job: Job) -> Sparse:
@@ -113,7 +118,7 @@ def _by_vote(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         return
     modalities = Modalities(task, _points(task))
     plans = modalities.arrangements(job)
-    job.log.record("init", "vote of distances, geodesics, ranks and angles")
+    job.log.record("init", "vote of distances and angles")
     for plan in plans:
         yield Proposal(general.SEARCH, Arrangement(modalities, plan.clone()))
 

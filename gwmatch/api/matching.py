@@ -14,7 +14,7 @@ from .._limits import require_memory
 from ..gromov.solvers.base import Solver
 from ..linalg.matrices import Sparse
 from ..matching.catalogue import STRATEGIES
-from ..matching.clouds import without_strays
+from ..matching.clouds import without_blanks, without_strays
 from ..matching.job import Finish, Job, Options, checked
 from ..matching.log import Log
 from ..matching.maps import in_user_numbering, partners
@@ -88,7 +88,7 @@ def match(
     x, y = as_spaces(source, target, edges, metric, obsm)
     if x.graph and y.graph and x.graph.directed != y.graph.directed:
         x, y = map(_undirected, (x, y))
-    given = x, y
+    x, y = given = without_blanks(x), without_blanks(y)
     terms = read_terms(
         *(x, y, features, alpha),
         cost=cost,

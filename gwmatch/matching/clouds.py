@@ -19,6 +19,7 @@ from .job import Job
 THIN = 0.01  # the share of its variance that a scan may have outside three dimensions
 WIDE = 256  # more coordinates than this are cheaper to sample than to factor exactly
 STRAY = 3.0  # times the radius that holds nine points in ten
+FEW_BLANKS = 10  # neighbours that a point at the origin would have close by, if it were real
 SAMPLE = 10_000  # points that decide that radius
 
 
@@ -51,6 +52,22 @@ def without_strays(spaces: tuple[Space, Space], anchors: Any) -> tuple[Space, Sp
                 space = replace(space, weights=weights * near / (weights @ near.to(weights)))
         cores.append(space)
     return cores[0], cores[1]
+
+
+def without_blanks(space: Space) -> Space:
+    """Depth cameras store a missed pixel as zeros: many points there, and none anywhere near."""
+    if space.kind != "points" or space.points is None or space.points.shape[1] != 3:
+        return space
+    x, weights = space.points.detach(), space.weights.detach()
+    blank = ~x.any(1)
+    if not 1 < blank.sum() < len(x) - FEW_BLANKS or not weights[~blank].any():
+        return space
+    seen = x[~blank]
+    probes = seen[:: len(seen) // 32 + 1]
+    spacing = torch.cdist(probes, seen).topk(FEW_BLANKS, largest=False).values[:, -1].median()
+    if seen.norm(dim=1).min() < 2 * spacing:
+        return space
+    return replace(space, weights=weights * ~blank / weights[~blank].sum())
 
 
 def coordinates(job: Job) -> list[Tensor] | None:

@@ -55,6 +55,11 @@ class Matching(Solution):
         """Whether a clearly different solution is about as good."""
         return bool(self._others)
 
+    @property
+    def overlap(self) -> float:
+        """The share of the source's weight that has a partner."""
+        return float(on_cpu(self.source.weights) @ (on_cpu(self.indices) >= 0))
+
     @cached_property
     def alternatives(self) -> tuple[Matching, ...]:
         """Those other solutions, best first. They are finished when first asked for."""
@@ -116,6 +121,10 @@ class Matching(Solution):
     def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
         """The rigid motion that best takes the source's coordinates to their partners'."""
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
+        if self._closest is None and self._moved is not None and self.strategy != "meshes":
+            return transfer.fitted_to_motion(
+                self._moved, on_cpu(self.indices), on_cpu(x), on_cpu(y), scale, reflect
+            )
         return transfer.fitted(self._closest or self.coupling, x, y, scale, reflect)
 
     @cached_property

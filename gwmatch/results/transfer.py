@@ -120,6 +120,16 @@ def fitted(plan: Coupling, x: Tensor, y: Tensor, scale: bool, reflect: bool) -> 
     return found._replace(scale=float(found.scale), residual=float(found.residual))
 
 
+def fitted_to_motion(
+    moved: NDArray, indices: NDArray, x: NDArray, y: NDArray, scale: bool, reflect: bool
+) -> Transform:
+    """To where the points have moved, which is finer than their partners."""
+    rows = np.flatnonzero(indices >= 0)
+    found = procrustes(x[rows].astype(float), moved[rows], np.ones(len(rows)), 0, scale, reflect)
+    residual = np.sqrt(np.square(found(x[rows]) - y[indices[rows]]).sum(1).mean())
+    return found._replace(scale=float(found.scale), residual=float(residual))
+
+
 def _numeric(values: Any) -> bool:
     if hasattr(values, "tocoo"):
         return True

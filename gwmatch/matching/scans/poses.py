@@ -141,10 +141,10 @@ def icp(scene: Scene, poses: NDArray) -> NDArray:
     """Point-to-plane ICP on each pose, in place. Gives their misses."""
     sample, tree = scene.sample, scene.tree
 
-    def polish(pose: NDArray) -> float:
-        return _polish(pose, sample, tree, scene.kept, scene.whole)
+    def polished(pose: NDArray) -> float:
+        return polish(pose, sample, tree, scene.kept, scene.whole)
 
-    return np.array(in_parallel(polish, list(poses), 2**20 * (len(sample) > FEW)))
+    return np.array(in_parallel(polished, list(poses), 2**20 * (len(sample) > FEW)))
 
 
 def is_rigid(scene: Scene, pose: NDArray, residual: float) -> bool:
@@ -200,7 +200,7 @@ def _residual(tree: KDTree, points: NDArray, kept: float, nth: int = 1) -> float
     return float(np.sqrt(np.square(gaps[: max(round(kept * len(gaps)), 1)]).mean()))
 
 
-def _planes(tree: KDTree, index: NDArray) -> NDArray:
+def planes_at(tree: KDTree, index: NDArray) -> NDArray:
     """Some of the tree's points, each followed by its normal."""
     points = tree.data[index]
     around = tree.data[tree.query(points, range(1, min(10, tree.n) + 1))[1]]
@@ -208,14 +208,14 @@ def _planes(tree: KDTree, index: NDArray) -> NDArray:
     return np.c_[points, np.linalg.eigh(np.swapaxes(around, 1, 2) @ around)[1][..., 0]]
 
 
-def _polish(pose: NDArray, x: NDArray, tree: KDTree, kept: float, scale: bool) -> float:
+def polish(pose: NDArray, x: NDArray, tree: KDTree, kept: float, scale: bool) -> float:
     """In place. Gives the miss, in which a pose gains nothing by shrinking."""
     planes, known = np.empty((tree.n, 6)), np.zeros(tree.n, bool)
     room, last, size = np.empty((15, max(len(x), 8))), np.inf, np.linalg.norm(pose[:, :3])
     for _ in range(STEPS):
         near = tree.query(apply(pose, x), eps=0.2)[1]
         if len(new := np.unique(near[~known[near]])):
-            planes[new], known[new] = _planes(tree, new), True
+            planes[new], known[new] = planes_at(tree, new), True
         miss = kernel.step(pose, x, near, planes, max(round(kept * len(x)), 1), scale, room)
         if not miss < STALL * last:
             break
@@ -234,7 +234,7 @@ def _screen(scene: Scene, found: NDArray, rng: np.random.Generator) -> tuple[NDA
         middles.append(some[region].mean(1)[rng.integers(len(some), size=GUESSES), :, None])
     guesses = np.concatenate([turns, middles[1] - turns @ middles[0]], 2)
     y = scene.y.sample(2 * SAMPLE)
-    planes, pitch = _planes(KDTree(y), np.arange(len(y))), np.ptp(y, axis=0) / (GRID - 1)
+    planes, pitch = planes_at(KDTree(y), np.arange(len(y))), np.ptp(y, axis=0) / (GRID - 1)
     box = np.stack([y.min(0), pitch.clip(1e-3 * pitch.max())])
     grid = np.full((GRID,) * 3, -1, np.int32)
     grid[*((y - box[0]) / box[1]).astype(int).T] = np.arange(len(y))

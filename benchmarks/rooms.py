@@ -33,7 +33,7 @@ def scans(seed):
     """Two views from near the middle of a room, in its frame."""
     rng = np.random.default_rng(seed)
     boxes, heading = _furniture(rng), rng.uniform(0, 2 * np.pi)
-    eyes = [3, 2.5, 1.5] + rng.uniform(-0.4, 0.4, (2, 3))
+    eyes = np.array([3, 2.5, 1.5]) + rng.uniform(-0.4, 0.4, (2, 3))
     return [
         _view(boxes, eye, heading + turn, rng)
         for eye, turn in zip(eyes, (0, rng.uniform(0.3, 0.6)))

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from ...linalg.procrustes import procrustes
-from .placing import Placement, spacing_of
+from .placing import Placement
 
 MOST = 30_000  # points of a side
 AROUND = 4  # neighbours of a point, of which each three make a figure with it
 TRIED = 60  # pairs of figures, of those most alike
 SNUG = 0.15  # in spacings: chance puts one point in fifty this close to another
+REGULAR = 1.12  # the second neighbour over the first, below which any two lattices coincide
 LEAST = 0.3, 8  # the share of the smaller side that must coincide, and the fewest points
 
 
@@ -32,15 +33,14 @@ def _figures(x: NDArray, count: int) -> tuple[NDArray, NDArray]:
 def shared_points(x: NDArray, y: NDArray) -> Placement | None:
     if not LEAST[1] <= min(len(x), len(y)) <= max(len(x), len(y)) <= MOST:
         return None
+    tree = KDTree(y)
+    first, second = np.median(tree.query(y[:: len(y) // 300 + 1], [2, 3])[0], 0)
+    if second < REGULAR * first:
+        return None
     (here, f), (there, g) = _figures(x, 300), _figures(y, MOST)
     gaps, like = KDTree(g, balanced_tree=False).query(f, 2)
-    # On a lattice every figure has twins, and says nothing.
     best = np.argsort((gaps[:, 0] + 1e-3) / (gaps[:, 1] + 1e-3), stable=True)[:TRIED]
-    best = best[gaps[best, 0] < 0.7 * gaps[best, 1] - 1e-3]
-    if not len(best):
-        return None
-    tree, ones = KDTree(y), np.ones((len(best), 4))
-    snug = SNUG * spacing_of(y, tree)
+    ones, snug = np.ones((len(best), 4)), SNUG * first
     turns, scales, shifts, _ = procrustes(
         x[here[best]], y[there[like[best, 0]]], ones, 0, True, True
     )

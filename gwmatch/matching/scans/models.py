@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..._kernels.trees import nearest
 from ...adapters.shell import face_areas
+from ...ot.core.marginals import BALANCED, FREE
 from ...space import Space
 from ..job import Finish, Job, Outcome
 from ..pipeline import contest
@@ -52,19 +53,20 @@ def _as_cloud(job: Job, side: int) -> Space:
 
 
 def _by_surface(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    rules = job.terms.rules if FREE in job.terms.rules else BALANCED  # a `mass` counts vertices
     inner = replace(
         job,
         spaces=(_as_cloud(job, 0), _as_cloud(job, 1)),
-        terms=NO_TERMS._replace(anchors=job.terms.anchors),
+        terms=NO_TERMS._replace(anchors=job.terms.anchors, rules=rules),
         options=job.options._replace(one_to_one=False),
     )
     try:
         if SCANS.applies(inner):
             found = contest(inner, SCANS)
-            for placement in placements(inner.once(Scans), found):
-                yield Proposal(
-                    "surface", (in_target(inner, placement.moved), _host(inner, 1), placement)
-                )
+            scans = inner.once(Scans)
+            for placement in placements(scans, found):
+                moved = in_target(inner, scans.points[1], placement.moved)
+                yield Proposal("surface", (moved, _host(inner, 1), placement))
     finally:
         inner.shared.clear()
 

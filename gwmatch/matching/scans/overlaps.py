@@ -29,7 +29,7 @@ FACING = 0.8  # the least cosine between the normals of partners
 def _thinned(points: NDArray, pitch: float) -> NDArray:
     """The mean of each voxel."""
     voxels = ((points - points.min(0)) / pitch).astype(np.int64)
-    cell = np.unique(voxels @ np.array([1, 1 << 20, 1 << 40]), returninverse=True)[1]
+    cell = np.unique(voxels @ np.array([1, 1 << 20, 1 << 40]), return_inverse=True)[1]
     return np.stack([np.bincount(cell, axis) for axis in points.T], 1) / np.bincount(cell)[:, None]
 
 
@@ -145,12 +145,15 @@ class Overlap:
         return Contact(on @ weights, (over & (rises > 2 * thickness)) @ weights)
 
     def contact(self, poses: NDArray, count: int, thickness: float) -> Contact:
-        """The mean of both directions."""
+        """Mostly of the side that meets more: a whole has its far side just under its part."""
         ways = (self.x, self.y, poses), (self.y, self.x, inverse(poses))
         both = in_parallel(
-            lambda way: self._contact(*way, count, thickness), ways, 100 * count * len(poses)
+            lambda way: self._contact(way[0], way[1], way[2], count, thickness),
+            ways,
+            100 * count * len(poses),
         )
-        return Contact(*np.mean(both, 0))
+        say = np.stack([side.on for side in both])[:, None] ** 4 + 1e-12
+        return Contact(*(say * both).sum(0) / say.sum(0))
 
     def _polish(self, poses: NDArray, count: int, limits: NDArray) -> None:
         """ICP in place, on the points within each of those limits in turn."""

@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 from ..._iterate import Run
 from ..._kernels.trees import nearest
 from ...linalg.matrices import Sparse
-from ..clouds import coordinates, solids
+from ..clouds import coordinates
 from ..general.aligned import Aligned, transported
-from ..general.task import task_of
+from ..general.task import Task
 from ..job import Job, Outcome
 
 SHARED = 3  # nearest points that share a point's mass
@@ -33,12 +33,12 @@ def spacing_of(points: NDArray, tree: KDTree | None = None) -> float:
     return float(np.median(tree.query(points[:: len(points) // 500 + 1], [2])[0]))
 
 
-def in_target(job: Job, moved: NDArray) -> NDArray:
+def in_target(job: Job, target: NDArray, moved: NDArray) -> NDArray:
     """In the user's numbering and the target's own coordinates. A point without weight is NaN."""
-    frame, own = job.once(solids), job.once(coordinates)
-    assert frame is not None and own is not None
-    some = slice(None, None, len(frame[1]) // 2000 + 1)
-    here, there = frame[1][some], own[1][some].cpu().double().numpy()
+    own = coordinates(job)
+    assert own is not None
+    some = slice(None, None, len(target) // 2000 + 1)
+    here, there = target[some], own[1][some].cpu().double().numpy()
     lift = np.linalg.lstsq(here - here.mean(0), there - there.mean(0))[0]
     return in_numbering(job, (moved - here.mean(0)) @ lift + there.mean(0))
 
@@ -51,17 +51,16 @@ def in_numbering(job: Job, rows: NDArray) -> NDArray:
     return full
 
 
-def finish(placement: Placement, job: Job) -> Outcome:
+def finish(task: Task, target: NDArray, placement: Placement, job: Job) -> Outcome:
     moved, noise, reach, method = placement
-    points = job.once(solids)
-    assert points is not None
     if reach is not None:
-        outcome = by_neighbours(job, moved, points[1], noise, reach, method)
+        outcome = by_neighbours(job, moved, target, noise, reach, method)
     else:
-        x, y = (torch.from_numpy(side).to(job.weights[0]) for side in (moved, points[1]))
-        problem = job.once(task_of).exact
-        outcome = transported(problem, Aligned(x, y, noise, 3), f"{method}, linear transport", job)
-    return outcome._replace(moved=in_target(job, moved))
+        x, y = (torch.from_numpy(side).to(job.weights[0]) for side in (moved, target))
+        outcome = transported(
+            task.exact, Aligned(x, y, noise, 3), f"{method}, linear transport", job
+        )
+    return outcome._replace(moved=in_target(job, target, moved))
 
 
 def by_neighbours(

@@ -17,7 +17,8 @@ from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from ..clouds import solids
-from ..job import Finish, Job, Outcome
+from ..general.task import task_of
+from ..job import Finish, Job
 from ..problems import feature_points
 from ..strategy import Proposal, Rival, Strategy
 from .constellations import shared_points
@@ -26,10 +27,11 @@ from .placing import Placement, finish, spacing_of
 FEWEST = 100  # points that make an image
 PIXELS, ANGLES = 24, 60  # across the larger slice, and around the circle
 CHANNELS = 8  # principal components of the smoothed features
-CORRELATION = 0.6  # that those are taken to have where the slices are laid rightly
-OUTLINE = 0.5  # the evidence of a shared pixel; that of a like feature is about the same
+OUTLINE = 0.3  # the evidence of meeting at all, beside the log of how much better features agree
+POWER = 0.6  # of the share that meets, in the evidence: neighbouring pixels are not independent
+LEAST = 0.25  # of the smaller slice that must meet the other
 STARTS = 8  # different poses that are polished
-TIE = 0.9, 0.94  # the share of the best evidence that a rival has: with features, and without
+TIE = 0.9, 0.95  # the share of the best evidence that a rival has: with features, and without
 WHOLE = 0.8  # slices that have this much in common are matched whole
 
 
@@ -71,13 +73,17 @@ class Image(NamedTuple):
         means = np.reshape(channels, (-1, size, size)) / (density + 1e-3 * typical)
         return Image(((density / typical - 0.2) / 0.6).clip(0, 1), means)
 
-    def terms(self, second: bool) -> NDArray:
-        """Summed over those of two images, their products are the log odds that both show one thing."""
-        r, squares = CORRELATION, np.square(self.channels).sum(0)
-        base = OUTLINE - len(self.channels) * np.log(1 - r * r) / 2
-        own = [(base - r * r / (1 - r * r) * squares) / 2, np.ones_like(squares)]
-        products = self.channels * (r / (1 - r * r)) ** 0.5
-        return self.inside * np.concatenate([products, own[::-1] if second else own])
+    @property
+    def terms(self) -> NDArray:
+        """What `_evidence` needs of it."""
+        squares = np.square(self.channels).sum(0, keepdims=True)
+        return (self.inside * np.r_[np.ones_like(squares), squares, self.channels]).astype("f4")
+
+
+def _products(x: NDArray, y: NDArray) -> NDArray:
+    """Of two images' terms: the area that meets, the squared gaps there, and the summed gaps."""
+    squares = x[1] * y[0] + x[0] * y[1] - 2 * (x[2:] * y[2:]).sum(0)
+    return np.concatenate([[x[0] * y[0], squares], x[2:] * y[0] - x[0] * y[2:]])
 
 
 def _motion(angle: float, flip: int) -> NDArray:
@@ -97,7 +103,9 @@ class Slices:
         blur = max(0.8 * self.spacing, self.pitch)
         images = [Image.of(*side, self.pitch, self.size, blur) for side in zip((x, y), features)]
         self.images = _shared_channels(images)
-        self.here, self.there = (image.terms(k == 1) for k, image in enumerate(self.images))
+        self.here, self.there = (image.terms for image in self.images)
+        self.areas = [terms[0, ::2, ::2].sum() for terms in (self.here, self.there)]
+        self.spread = sum(terms[1].sum() / terms[0].sum() for terms in (self.here, self.there))
 
     def _turned(self, images: NDArray, pose: NDArray, size: int) -> NDArray:
         """The source's images in that pose, on a grid of that size over the same square."""
@@ -110,27 +118,37 @@ class Slices:
         bottom = flat[:, at + self.size] * (1 - right) + flat[:, at + self.size + 1] * right
         return (top * (1 - down) + bottom * down).reshape(-1, size, size)
 
+    def _evidence(self, sums: NDArray) -> NDArray:
+        """From the summed products. An offset between the sides' features is a batch's, and free."""
+        area = sums[0].clip(1e-6)
+        misfit = (sums[1] / area - np.square(sums[2:] / area).sum(0)).clip(0)
+        gain = np.log((1.01 * self.spread + 1e-9) / (misfit + 0.01 * self.spread + 1e-9))
+        met = area / np.sqrt(np.prod(self.areas))
+        return (area > LEAST * min(self.areas)) * met**POWER * (OUTLINE + gain.clip(-OUTLINE))
+
     def evidence(self, pose: NDArray) -> float:
-        half = self.size // 2
-        return float(np.vdot(self._turned(self.here, pose, half), self.there[:, ::2, ::2]))
+        turned = self._turned(self.here, pose, self.size // 2)
+        return float(self._evidence(_products(turned, self.there[:, ::2, ::2]).sum((1, 2))))
 
     def starts(self) -> list[NDArray]:
         """For each angle the best shift, by Fourier transforms; then the angles that stand out."""
         half = self.size // 2
         padded = (3 * half // 2,) * 2
-        wanted = fft.rfft2(self.there[:, ::2, ::2].astype("f4"), padded)
+        wanted = fft.rfft2(self.there[:, None, ::2, ::2], padded)
         poses = np.array(
             [(2 * np.pi * k / ANGLES, 0, 0, flip) for flip in (1, -1) for k in range(ANGLES)]
         )
-        turned = np.stack([self._turned(self.here.astype("f4"), pose, half) for pose in poses])
-        scores = fft.irfft2((fft.rfft2(turned.astype("f4"), padded).conj() * wanted).sum(1), padded)
+        turned = np.stack([self._turned(self.here, pose, half) for pose in poses], 1, dtype="f4")
+        scores = self._evidence(
+            fft.irfft2(_products(fft.rfft2(turned, padded).conj(), wanted), padded)
+        )
         best = scores.reshape(len(poses), -1).argmax(1)
         shifts = np.stack(np.unravel_index(best, padded), 1)
         poses[:, 1:3] = 2 * ((shifts + padded[0] // 2) % padded[0] - padded[0] // 2)
         tops = scores.max((1, 2)).reshape(2, -1)
         peaks = (tops == ndimage.maximum_filter1d(tops, 5, mode="wrap")).ravel()
         order = [k for k in np.argsort(-tops.ravel()) if peaks[k]][:STARTS]
-        return [poses[k] for k in order if tops.ravel()[k] >= min(0.75 * tops.max(), tops.max())]
+        return [poses[k] for k in order if tops.ravel()[k] >= 0.8 * tops.max()]
 
     def polished(self, pose: NDArray) -> NDArray:
         simplex = pose[:3] + np.r_[np.zeros((1, 3)), np.diag([0.05, 1, 1])]
@@ -169,7 +187,7 @@ def _pitch_of(points: NDArray) -> float:
 
 
 def _shared_channels(images: list[Image]) -> list[Image]:
-    """Each side is centred alone, since batches differ. Weak components are mostly noise."""
+    """Their leading components. Weak ones are mostly noise, and stay weak."""
     if not len(images[0].channels):
         return images
     centred = [x.channels - np.average(x.channels, (1, 2), x.inside, keepdims=True) for x in images]
@@ -231,9 +249,9 @@ def _by_images(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     x, y = (side @ plane for side, plane in zip(points, planes))
     features = [side.cpu().numpy() for side in feature_points(job)]
     features = _leading(features) if features else [side[:, :0] for side in (x, y)]
-    ratio = np.sqrt(y.var(0).sum() / x.var(0).sum())
+    ratio = float(np.sqrt(y.var(0).sum() / x.var(0).sum()))
     scales = [1.0] * (job.terms.partial or 0.5 < ratio < 2)
-    scales += [ratio] * (not job.terms.partial and abs(np.log(ratio)) > 0.15)
+    scales += [ratio] * (not job.terms.partial and not 0.85 < ratio < 1 / 0.85)
     for scale in scales:
         slices = Slices(scale * x, y, features)
         for pose in slices.starts():
@@ -243,8 +261,7 @@ def _by_images(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
 def _refine(job: Job, start: tuple[Slices, NDArray], branch: Job) -> Laid:
     slices, pose = start
     pose = slices.polished(pose)
-    areas = np.sqrt(np.prod([image.inside.sum() for image in slices.images]))
-    return Laid(slices, pose, slices.evidence(pose) / areas)
+    return Laid(slices, pose, slices.evidence(pose))
 
 
 def _judge(job: Job, rivals: Sequence[Rival]) -> list[Finish]:
@@ -260,19 +277,17 @@ def _judge(job: Job, rivals: Sequence[Rival]) -> list[Finish]:
         apart = all(np.linalg.norm(moved - old, axis=1).mean() > 0.3 * radius for old in kept)
         if not kept or (apart and evidence >= TIE[not featured] * best.evidence):
             kept.append(moved)
-    return [partial(_finish, job, best.slices, moved) for moved in kept[:6]]
+    points, planes = job.once(solids), job.once(_planes)
+    assert points is not None and planes is not None
+    placed = (_placement(job, best.slices, moved, planes[1]) for moved in kept[:6])
+    return [partial(finish, job.once(task_of), points[1], placement) for placement in placed]
 
 
-def _finish(job: Job, slices: Slices, moved: NDArray, branch: Job) -> Outcome:
-    planes = job.once(_planes)
-    assert planes is not None
+def _placement(job: Job, slices: Slices, moved: NDArray, plane: NDArray) -> Placement:
     reach = 1.5 * slices.spacing
     met = np.mean(KDTree(slices.y).query(moved[:: len(moved) // 2000 + 1])[0] < reach)
     whole = job.terms.partial or met >= WHOLE
-    return finish(
-        Placement(moved @ planes[1].T, slices.spacing / 2, None if whole else reach, "rigid"),
-        branch,
-    )
+    return Placement(moved @ plane.T, slices.spacing / 2, None if whole else reach, "rigid")
 
 
 SLICES = Strategy(

@@ -218,9 +218,8 @@ def placements(scans: Scans, rivals: Sequence[Rival]) -> list[Placement]:
         return fits if all_met else [shared]
     if free and not rigid and (met := _overlapping(scans, CLEAN)):
         return met
-    if len(fits) == 1 or not rigid:
-        if (smooth := _bent(scans, fits[0])) is not None:
-            return [smooth]
+    if (len(fits) == 1 or not rigid) and (smooth := _bent(scans, fits[0])):
+        return [smooth]
     return fits if rigid else _overlapping(scans, 3 * CLEAN) if free else []
 
 
@@ -229,7 +228,7 @@ def _judge(scans: Scans, rivals: Sequence[Rival]) -> list[Finish]:
 
 
 def _finish(scans: Scans, placement: Placement, job: Job) -> Outcome:
-    outcome = finish(placement, job)
+    outcome = finish(scans.task, scans.points[1], placement, job)
     if placement.reach is not None:
         return outcome
     assert outcome.closest is not None
@@ -264,7 +263,7 @@ def _by_poses(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     scans = task.job.once(Scans)
     for placement in placements(scans, contest(task.job, SCANS)):
         if placement.reach is not None:
-            yield Proposal("rigid pose", finish(placement, task.job))
+            yield Proposal("rigid pose", finish(task, scans.points[1], placement, task.job))
         else:
             x, y = (
                 torch.from_numpy(t).to(task.job.weights[0])

@@ -13,6 +13,7 @@ from .gpu import gpu
 from .linear import exact, factored, shortcuts, sinkhorn, streamed
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
+from .overlaps import overlaps, tumours
 from .real import real
 from .sampled import sampled
 from .scans import parts, registration
@@ -25,7 +26,7 @@ SUITES = {
         (lowrank, tuned, scaling, sampled, real, ablation),
         (graphs, noise, rivals, million),
         (meshes, bodies, poses, large),
-        (words, cells, atlas, clusters, registration, parts),
+        (words, cells, atlas, clusters, registration, parts, overlaps, tumours),
         (pairs, capod, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
         (sweep, small, neighbour, startup, gpu),

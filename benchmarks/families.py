@@ -42,7 +42,7 @@ class Pair(NamedTuple):
     make: Callable[..., Trial]  # from the data's folder and a seed
 
 
-def _moved(points, seed):
+def moved(points, seed):
     """Shuffled and turned; the order, and the rotation."""
     rng = np.random.default_rng(seed)
     order, turn = rng.permutation(len(points)), special_ortho_group.rvs(points.shape[1], 1, rng)
@@ -152,7 +152,7 @@ def _range_scan(path):
     return held["points"] @ held["rotation"].T + held["translation"]
 
 
-def _overlap(x, y):
+def seen(x, y):
     """The points of x that y also sees."""
     tree = KDTree(y)
     spacing = np.median(tree.query(y[::20], [2])[0])
@@ -160,7 +160,7 @@ def _overlap(x, y):
 
 
 def _scans(x, y, data, seed):
-    (target, order, turn), rows = _moved(y, seed), _overlap(x, y)
+    (target, order, turn), rows = moved(y, seed), seen(x, y)
 
     def score(m):
         error = _degrees_off(m, turn)
@@ -173,15 +173,15 @@ def scans(data):
     """Those that overlap by over 30%, dealt to the two parts in turn."""
     views = {x.stem: _range_scan(x) for x in sorted(data.glob("meshes/range-scans/*.npz"))}
     pairs = [(a, b, views[a], views[b]) for a, b in combinations(views, 2)]
-    pairs = [(a, b, x, y) for a, b, x, y in pairs if len(_overlap(x, y)) > 0.3 * len(x)]
+    pairs = [(a, b, x, y) for a, b, x, y in pairs if len(seen(x, y)) > 0.3 * len(x)]
     for k, (a, b, x, y) in enumerate(pairs):
         yield Pair(f"{a} to {b}", (TUNED, REPORTED)[k % 2], partial(_scans, x, y))
 
 
-def _slices(names, data, seed):
+def slice_pair(names, data, seed):
     """Tumours have genes and registered positions. Cortex has layers, in one orientation."""
     x, y = (np.load(data / f"slices/{name}.npz") for name in names)
-    target, order, _ = _moved(y["spatial"].astype(float), seed)
+    target, order, _ = moved(y["spatial"].astype(float), seed)
     keywords = {}
     if "truth" in x:
         _, *shared = np.intersect1d(x["genes"], y["genes"], return_indices=True)
@@ -206,7 +206,7 @@ def slices(data):
         listed = [(f"cortex-{k}", f"cortex-{k + 1}") for k in range(first, first + 3)]
         listed += combinations([f"tumour-{patient}{k}" for k in (1, 2, 3)], 2)
         for names in listed:
-            yield Pair(" to ".join(names), part, partial(_slices, names))
+            yield Pair(" to ".join(names), part, partial(slice_pair, names))
 
 
 # Cells
@@ -218,7 +218,7 @@ def _unit(rows):
 
 def _paired(x, y, seed):
     """The error is twice FOSCTTM, in %, so that chance is 100."""
-    target, order, _ = _moved(y, seed)
+    target, order, _ = moved(y, seed)
     truth = order.argsort()
 
     def score(m):
@@ -234,7 +234,7 @@ def _paired(x, y, seed):
 
 def _labelled(x, y, kinds, other, seed):
     """The error is the share of wrong labels, in % of that of naming the largest class."""
-    target, order, _ = _moved(y, seed)
+    target, order, _ = moved(y, seed)
     rows = np.flatnonzero(np.isin(kinds, other))
     guessing = 1 - np.unique(kinds[rows], return_counts=True)[1].max() / len(rows)
 

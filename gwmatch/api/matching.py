@@ -39,7 +39,7 @@ def match(
     features: Any = None,
     cost: Any = None,
     similarity: Any = None,
-    alpha: float = 0.5,
+    alpha: float | None = None,
     anchors: Mapping[Hashable, Hashable] | None = None,
     edge_labels: str | None = None,
     mass: float | None = None,
@@ -68,8 +68,9 @@ def match(
     `features` is an attribute's name or a pair of arrays, numeric or text. `cost` is an (n, m)
     array of costs between the two sides. `similarity` scores some or all pairs, higher for more
     alike: a dense or sparse matrix, or a table or file of (source, target, score). `alpha` weights
-    structure against these three. `anchors` maps source labels to the target labels that they must
-    take. Between graphs, `edge_labels` names an edge attribute that should agree.
+    structure against these three: by default 0.5, unless cells are placed in space. `anchors` maps
+    source labels to the target labels that they must take. Between graphs, `edge_labels` names an
+    edge attribute that should agree.
 
     `init` and `solver` are as in `solve`, but a given plan competes with the other starts, and
     wins ties. `refine=False` keeps the solver's own plan.

@@ -31,6 +31,7 @@ class Terms(NamedTuple):
     cost: Matrix | None = None  # between pairs, less the offset
     offset: float = 0.0  # its least entry, if that is negative
     similarity: Matrix | None = None  # 0 where it says nothing, and about 1 for a row's best
+    weighed: bool = True  # whether the caller chose `alpha`
 
     @property
     def weight(self) -> float:
@@ -79,7 +80,7 @@ def read_terms(
     x: Space,
     y: Space,
     features: Any,
-    alpha: float,
+    alpha: float | None,
     *,
     cost: Any = None,
     similarity: Any = None,
@@ -88,7 +89,8 @@ def read_terms(
     relax: str | None = None,
     unbalanced: float | None = None,
 ) -> Terms:
-    check_alpha(alpha)
+    weighed = alpha is not None
+    check_alpha(alpha := 0.5 if alpha is None else alpha)
     if isinstance(features, str):
         features = x.values(features, "source"), y.values(features, "target")
         if isinstance(features[0], Assay) and isinstance(features[1], Assay):
@@ -105,7 +107,7 @@ def read_terms(
             label = space.labels[idle[0]]
             raise ValueError(f"anchors names {label!r}, which has no weight in {name}")
     rules = _rules(x, y, mass, relax, unbalanced)
-    terms = Terms(features, alpha, pairs, rules, float(mass or 1))
+    terms = Terms(features, alpha, pairs, rules, float(mass or 1), weighed=weighed)
     if cost is not None:
         table = as_cost(cost, x.labels, y.labels)
         offset = min(float(table.detach().min()), 0.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,10 +19,12 @@ from ...ot.core.marginals import Rule
 from ..clouds import coordinates, solids
 from ..general import strategy as general
 from ..general.aligned import Aligned, probe
+from ..general.misfit import distortion, pairs_of
 from ..general.strategy import Descended
 from ..general.task import Task, task_of
-from ..job import Job, Outcome
+from ..job import Finish, Job, Outcome
 from ..strategy import Proposal, Rival, Strategy
+from . import places
 from .learning import Hints, learned
 from .modalities import BALLOT_CELLS, Modalities
 
@@ -163,6 +166,16 @@ def _scattered(task: Task, plan: Matrix, job: Job) -> Outcome:
     return job.outcome(task.exact, plan)._replace(closest=closest)
 
 
+def _judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
+    finalists, points = general.judge(task, rivals), _points(task)
+    if not places.may_lead(task.job, points):
+        return finalists
+    fused = finalists[0](task.job)
+    if distortion(task.job, *pairs_of(task.job, fused)) < places.UNRELATED:
+        return [lambda job: fused, *finalists[1:]]
+    return [partial(places.by_features, task, points)]
+
+
 EMBEDDINGS = Strategy(
     name="embeddings",
     applies=_applies,
@@ -177,5 +190,5 @@ EMBEDDINGS = Strategy(
     ),
     descend=_descend,
     refine=_refine,
-    judge=general.judge,
+    judge=_judge,
 )

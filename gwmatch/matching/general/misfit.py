@@ -27,6 +27,12 @@ def pairs_of(job: Job, outcome: Outcome) -> tuple[Tensor, Tensor]:
     return rows, indices[rows]
 
 
+def distortion(job: Job, rows: Tensor, cols: Tensor) -> float:
+    """1 less the correlation of the two sides' costs, among these pairs."""
+    x, y = (job.rows(side, ends[:ROWS])[:, ends] for side, ends in enumerate((rows, cols)))
+    return float((standardised(x) - standardised(y)).square().mean()) / 2 + ROUNDING
+
+
 def misfit(job: Job, problem: Problem, typical: Tensor, rows: Tensor, cols: Tensor) -> float:
     """The problem's loss on these pairs, as a share of the costs' spread, in any units.
 
@@ -35,17 +41,16 @@ def misfit(job: Job, problem: Problem, typical: Tensor, rows: Tensor, cols: Tens
     if (usual := torch.isin(rows, typical)).any():
         rows = rows[usual]
         cols = cols[usual]
-    x, y = (job.rows(side, ends[:ROWS])[:, ends] for side, ends in enumerate((rows, cols)))
-    distortion = float((standardised(x) - standardised(y)).square().mean()) / 2 + ROUNDING
+    structural = distortion(job, rows, cols)
     if problem.linear is None:
-        return distortion
+        return structural
     spread = 2 * (problem.x.variance * problem.y.variance) ** 0.5 or 1.0
     paid = float(problem.linear.at(rows, cols).mean()) / spread
     if (scores := between(job, job.terms.similarity)) is None:
-        return distortion + paid
+        return structural + paid
     # Scores are no costs but odds, so that a decoy cannot pull a point out of an exact fit.
     lacking = job.terms.weight * float((row_max(scores)[rows] - scores.at(rows, cols)).mean())
-    return (distortion + max(paid - lacking, 0)) * exp(min(EVIDENCE * lacking, 100))
+    return (structural + max(paid - lacking, 0)) * exp(min(EVIDENCE * lacking, 100))
 
 
 def standardised(x: Tensor, dim: int | None = None) -> Tensor:

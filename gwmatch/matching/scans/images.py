@@ -63,9 +63,9 @@ class Image(NamedTuple):
 
 
 def _products(x: NDArray, y: NDArray) -> NDArray:
-    """Of two images' terms: the area that meets, the squared gaps there, and the summed gaps."""
-    squares = x[1] * y[0] + x[0] * y[1] - 2 * (x[2:] * y[2:]).sum(0)
-    return np.concatenate([[x[0] * y[0], squares], x[2:] * y[0] - x[0] * y[2:]])
+    """Of two images' terms, where they meet: the area, squares, products, and each side's sums."""
+    firsts = [x[0] * y[0], x[1] * y[0] + x[0] * y[1], (x[2:] * y[2:]).sum(0)]
+    return np.concatenate([firsts, x[2:] * y[0], x[0] * y[2:]])
 
 
 def _motion(pose: NDArray) -> NDArray:
@@ -131,10 +131,13 @@ class Slices:
         return _products(_turned(self.here, pose), self.there).sum((1, 2))
 
     def _gain(self, sums: NDArray, batches: bool) -> NDArray:
-        """The log of how much better the features agree than between strangers."""
-        area = sums[0].clip(1e-6)
-        misfit = (sums[1] / area - batches * np.square(sums[2:] / area).sum(0)).clip(0)
-        return np.log((1.01 * self.spread + 1e-9) / (misfit + 0.01 * self.spread + 1e-9))
+        """The log of how much better features agree than among strangers from the same region."""
+        _, squares, products, *means = sums / sums[0].clip(1e-6)
+        f, g = np.reshape(means, (2, len(means) // 2, *np.shape(squares)))
+        spread = (squares - (f * f + g * g).sum(0)).clip(0)
+        misfit = (squares - 2 * products - batches * np.square(f - g).sum(0)).clip(0)
+        floor = 0.02 * self.spread + 1e-9
+        return np.log((spread + floor) / (misfit + floor))
 
     def _evidence(self, sums: NDArray, belief: Belief) -> NDArray:
         met = sums[0].clip(1e-6) / np.sqrt(np.prod(self.areas))

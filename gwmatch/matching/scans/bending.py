@@ -31,7 +31,7 @@ def bent(
     rng, y = np.random.default_rng(0), tree.data
     mean = x.mean(0)
     some, others = (side[rng.permutation(len(side))[:SAMPLE]] for side in (x, y))
-    radius = float(np.sqrt(some.var(0).sum()))
+    radius = float(np.sqrt(some.var(0).sum())) or 1.0
     centres = some[: min(len(some) // 10, BUMPS)] - mean
     basis, pinned = (_bumps(points - mean, centres, radius) for points in (some, x[anchors[0]]))
     known = ANCHOR * pinned.T @ pinned, ANCHOR * pinned.T @ (y[anchors[1]] - x[anchors[0]])
@@ -50,7 +50,7 @@ def bent(
         moved = some + basis @ field
         gaps, cols = tree.query(moved, eps=0.1)
         weights = (gaps <= np.quantile(gaps, kept)) / (
-            1 + np.square(gaps / (3 * np.median(gaps) + 1e-300))
+            1 + np.square(gaps / (3 * np.median(gaps) + 1e-9 * radius))
         )
         pulls = weights[:, None] * (y[cols] - some)
         if whole:

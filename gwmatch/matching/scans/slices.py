@@ -24,8 +24,9 @@ from .images import PARTS, UNDECIDED, WHOLES, Slices, leading
 from .placing import Placement, finish
 
 FEWEST = 100  # points that make an image
+PATTERNED = 4.0  # features with less of a pattern than this make images of noise
 AGREED = 0.3  # the least gain of features under a pose; with less, no rigid pose is believed
-CLOSER = 0.2  # the gain that a partial overlap must add, to be believed over the outlines
+CLOSER = 0.5  # what a partial overlap must add to a gain of 1, to be believed over the outlines
 TIE = 0.9, 0.95  # the share of the best evidence that a rival has: with features, and without
 WHOLE = 0.8  # slices that have this much in common are matched whole
 
@@ -68,6 +69,14 @@ def _applies(job: Job) -> str | None:
     return "two flat, filled clouds" if job.once(_planes) else None
 
 
+def _patterned(points: NDArray, features: NDArray) -> float:
+    """How surely neighbours are alike, in standard errors: of the feature for which most so."""
+    some = slice(None, None, len(points) // 2000 + 1)
+    near = KDTree(points).query(points[some], range(2, 6))[1]
+    scores = (features - features.mean(0)) / (features.std(0) + 1e-300)
+    return float((scores[some] * scores[near].mean(1)).mean(0).max() * np.sqrt(2 * len(near)))
+
+
 def _by_images(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     points, planes = job.once(solids), job.once(_planes)
     assert points is not None and planes is not None
@@ -76,6 +85,8 @@ def _by_images(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     x, y = (side @ plane for side, plane in zip(points, planes))
     features = [side.cpu().numpy() for side in feature_points(job)]
     features = leading(features) if features else [side[:, :0] for side in (x, y)]
+    if features[0].size and min(map(_patterned, (x, y), features)) < PATTERNED:
+        return
     ratio = float(np.sqrt(y.var(0).sum() / x.var(0).sum()))
     scales = [1.0] * (job.terms.partial or 0.5 < ratio < 2)
     scales += [ratio] * (not job.terms.partial and not 0.85 < ratio < 1 / 0.85)
@@ -94,8 +105,9 @@ def _refine(job: Job, start: tuple[Slices, NDArray], branch: Job) -> Laid:
         return Laid(slices, pose, evidence)
     whole = slices.polished(pose, WHOLES)
     loose, plain = (slices.polished(pose, belief) for belief in PARTS)
-    part = plain if slices.gain(plain, False) > slices.gain(loose) - CLOSER else loose
-    closer = slices.gain(part) > slices.gain(whole) + CLOSER
+    part = plain if slices.gain(plain, False) > slices.gain(loose) - CLOSER / 2 else loose
+    gain = slices.gain(part)  # the clearer the features, the less of it can be luck
+    closer = job.terms.partial or (gain - slices.gain(whole)) * gain > CLOSER
     return Laid(slices, part if closer else whole, evidence)
 
 

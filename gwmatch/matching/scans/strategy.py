@@ -99,6 +99,8 @@ class Scans:
     @cached_property
     def unlike(self) -> bool:
         """Whether they cannot be the same whole."""
+        if min(map(len, self.points)) < FEWEST:
+            return False
         spreads = [np.linalg.eigvalsh(np.cov(x[:: len(x) // 20_000 + 1].T)) for x in self.points]
         x, y = (np.sqrt(abs(side) / (side.sum() + 1e-300)) + 0.01 for side in spreads)
         return bool(abs(np.log(x / y)).max() > UNLIKE / 2 + 2 / min(map(len, self.points)) ** 0.5)

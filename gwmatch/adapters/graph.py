@@ -43,21 +43,26 @@ class Graph:
         return reduce_arcs(len(self), self.edges.tails, self.edges.heads, values, how)
 
     @property
-    def _values(self) -> NDArray:
+    def values(self) -> NDArray:
         return np.ones(len(self.edges.tails)) if self.edges.values is None else self.edges.values
 
     @cached_property
     def directed(self) -> bool:
         if self.edges.directed is not None:
             return self.edges.directed
-        arcs = self._arcs(self._values, np.add)
-        return bool(arcs.nnz and abs(arcs - arcs.T).max() > 1e-6 * arcs.max())
+        arcs = self._arcs(self.values, np.add)
+        return bool(arcs.nnz and abs(arcs - arcs.T).max() > 1e-6 * abs(arcs).max())
+
+    @property
+    def signed(self) -> bool:
+        return self.edges.values is not None and bool((self.edges.values < 0).any())
 
     @cached_property
     def lengths(self) -> csr_array:
         """Of parallel edges the shortest counts. A strength s is a length 1 / s."""
         _, tails, heads, *_ = self.edges
-        values = self._values
+        values = self.values
+        _refuse(self.edges, values < 0, "a graph under shortest paths", self.attribute)
         if self.meaning == "strength":
             tails, heads, values = tails[values > 0], heads[values > 0], 1 / values[values > 0]
         return reduce_arcs(len(self), tails, heads, values, np.minimum, not self.directed)
@@ -65,11 +70,18 @@ class Graph:
     @cached_property
     def strengths(self) -> csr_array:
         """Parallel edges add up. A length l is a strength 1 / (1 + l / the mean length)."""
-        values = self._values
+        values = abs(self.values)
         if self.meaning == "length" and len(values):
             values = 1 / (1 + values / (values.mean() or 1.0))
         arcs = self._arcs(values, np.add)
         return arcs if self.directed else arcs.maximum(arcs.T)
+
+    @property
+    def signed_strengths(self) -> csr_array:
+        if not self.signed:
+            return self.strengths
+        signs = self._arcs(self.values, np.add)
+        return self.strengths * (signs if self.directed else signs + signs.T).sign()
 
     @property
     def differentiable(self) -> bool:
@@ -111,7 +123,9 @@ class Graph:
 
     def metric(self) -> Metric:
         title, arcs = f"shortest path, {self.describe('length')}", len(self.edges.tails)
-        arcs, cpu = self.lengths.nnz if len(self) <= sizes.DENSE_COST else arcs, torch.device("cpu")
+        if len(self) <= sizes.DENSE_COST and not self.signed:
+            arcs = self.lengths.nnz
+        cpu = torch.device("cpu")
         return shortest_paths(title, len(self), arcs, lambda: self.lengths, self.directed, cpu)
 
     def describe(self, use: str) -> str:
@@ -148,16 +162,20 @@ def as_graph(
         if named is not None:
             raise ValueError(f"{name} has no edge attribute {named!r}")
         return Graph(edges, None, None, graph)
-    bad = ~(np.isfinite(edges.values) & (edges.values >= 0))
-    if bad.any():
-        e = bad.argmax()
-        value, ends = edges.values[e], (edges.labels[edges.tails[e]], edges.labels[edges.heads[e]])
-        what = "negative" if value < 0 else "NaN" if np.isnan(value) else "infinite"
-        raise ValueError(
-            f"{name} has an edge whose {attribute} is {what}: {ends}; weighted=False ignores it"
-        )
+    _refuse(edges, ~np.isfinite(edges.values) | (edges.values < 0) & bool(length), name, attribute)
     meaning = None if named is None else "length" if strength is None else "strength"
     return Graph(edges, attribute, meaning, graph)
+
+
+def _refuse(edges: Edges, bad: NDArray, name: str, attribute: str | None) -> None:
+    if edges.values is None or not bad.any():
+        return
+    e = bad.argmax()
+    value, ends = edges.values[e], (edges.labels[edges.tails[e]], edges.labels[edges.heads[e]])
+    what = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else "negative"
+    raise ValueError(
+        f"{name} has an edge whose {attribute} is {what}: {ends}; weighted=False ignores it"
+    )
 
 
 def _from_networkx(graph: Any, attribute: str | None, name: str) -> Edges:

@@ -170,14 +170,11 @@ def matrix_metric(matrix: Any, name: str) -> tuple[Metric, torch.device]:
         coo = matrix.tocoo()
         rows, cols = (torch.from_numpy(x.astype(np.int64)) for x in (coo.row, coo.col))
         cost = Sparse.of(rows, cols, torch.from_numpy(coo.data.astype(float)), coo.shape)
-        if (bad := ~(cost.values.isfinite() & (cost.values >= 0))).any():
+        if (bad := ~cost.values.isfinite()).any():
             row = int(cost.rows[bad][0])
-            raise ValueError(f"{name} has a negative, infinite or NaN value in row {row}")
+            raise ValueError(f"{name} has an infinite or NaN value in row {row}")
     else:
         values = as_tensor(matrix, name, 2, allow_inf=True)
-        # Formulas such as 1 - correlation leave rounding errors just below zero.
-        if values.min() < 0:
-            refuse(values < -1e-6 * values.nan_to_num(posinf=0).max(), name, "a negative distance")
         cost = Dense(close_gaps(values))
     (n, m), device = cost.shape, cost.values.device
     if n != m or not n:

@@ -2,6 +2,7 @@
 
 from .embeddings.strategy import EMBEDDINGS
 from .general.strategy import general
+from .graphs.reductions import REDUCED_GRAPHS
 from .graphs.strategy import GRAPHS, along_edges
 from .meshes.strategy import MESHES
 from .scans.models import MODELS
@@ -10,6 +11,7 @@ from .scans.strategy import GUIDED_SCANS, SCANS
 from .strategy import Strategy
 
 STRATEGIES: list[Strategy] = [
+    REDUCED_GRAPHS,
     GRAPHS,
     MESHES,
     MODELS,

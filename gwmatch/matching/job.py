@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
     pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1
     entries: Sparse | None = None  # better than the plan for choosing partners
+    chances: Sparse | None = None  # of the likelier pairs, if the plan is only the map
     moved: NDArray | None = None  # all of the source's points, in the target's coordinates
     finding: str | None = None  # what the judge made of the inputs, beyond the strategy's reason
 

@@ -27,7 +27,7 @@ def run(job: Job, strategies: Iterable[Strategy]) -> Verdict:
                 return Verdict(strategy.name, reason + passed, [rivals[-1].adopted])
             if finalists := strategy.judge(job.once(strategy.costs), rivals):
                 return Verdict(strategy.name, reason + passed, finalists)
-            passed += f"; as {strategy.name}, nothing fitted"
+            passed += f"; as {strategy.name}, nothing fitted" * bool(rivals)
     finally:
         job.shared.clear()  # which refers to the job, and would keep its memory
     raise AssertionError("the last strategy must always answer")

@@ -55,9 +55,21 @@ def _to_matching(tree: dict[str, Any], source: Space, target: Space) -> Matching
     if fields[0].shape != (len(source), len(target)) or len(indices) != len(source):
         raise ValueError("its parts differ in size")
     others = [_to_matching(other, source, target) for other in tree["alternatives"]]
-    closest = tree["closest"] and Coupling(spaces.to_matrix(tree["closest"]))
+    closest, chances = (
+        Coupling(spaces.to_matrix(tree[key])) if tree.get(key) else None
+        for key in ("closest", "chances")
+    )
     later = tuple(partial(others.__getitem__, k) for k in range(len(others)))
     why = tree.get("strategy"), tree.get("reason")  # which the first files do not record
     return Matching(
-        *fields, source, target, indices, confidence, *why, later, closest, tree.get("moved")
+        *fields,
+        source,
+        target,
+        indices,
+        confidence,
+        *why,
+        later,
+        closest,
+        tree.get("moved"),
+        chances,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -25,6 +26,9 @@ from .solution import Solution
 
 if TYPE_CHECKING:
     from .landing import Barycentric
+    from .ranking import Candidates
+
+MOST_CANDIDATES = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +42,7 @@ class Matching(Solution):
     _others: tuple[Callable[[], Matching], ...] = ()
     _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
     _moved: NDArray | None = None  # the source's points on the target, if a strategy moved them
+    _chances: Coupling | None = None  # of the likelier pairs, if the plan is only the map
 
     def __repr__(self) -> str:
         matched, seconds = int((self.indices >= 0).sum()), sum(s.seconds for s in self.stages)
@@ -77,6 +82,24 @@ class Matching(Solution):
         if self.source.graph is None or self.target.graph is None:
             return None
         return self.source.graph.conserved(self.target.graph, on_cpu(self.indices))
+
+    @whole_imports()
+    def candidates(self, k: int = 5) -> Candidates:
+        """Each source point's k likeliest partners: `indices` and `scores`, both (n, k).
+
+        Its own partner comes first. A score is a share of the point's mass in the plan, or its
+        chance between networks that differ. Lookalikes fill the rest, with a score of 0.
+        """
+        from .ranking import ranked
+
+        if not (isinstance(k, Integral) and 1 <= k <= MOST_CANDIDATES):
+            raise ValueError(f"k must be a whole number from 1 to {MOST_CANDIDATES}, not {k!r}")
+        plan = (self._chances or self.coupling).matrix
+        found = ranked(self.source, self.target, plan, on_cpu(self.indices), k)
+        indices, scores = (torch.from_numpy(x).to(self.source.weights.device) for x in found)
+        return found._replace(
+            indices=self.coupling.export(indices), scores=self.coupling.export(scores.float())
+        )
 
     def pull(self, values: Any, *, labels: bool = False) -> Any:
         """Average values on the target into one row per source point; NaN where it has no mass.

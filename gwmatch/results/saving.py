@@ -118,6 +118,7 @@ def _matching(result: Matching) -> dict[str, Any]:
         "reason": result.reason,
         "closest": result._closest and packing.from_matrix(result._closest.matrix),
         "moved": result._moved,
+        "chances": result._chances and packing.from_matrix(result._chances.matrix),
         "alternatives": list(map(_matching, result.alternatives)),
     }
 

@@ -74,33 +74,37 @@ class Networks:
         return np.where(image < m, image, -1)[:n]
 
     def plan(self, image: NDArray) -> Sparse:
-        """Each matched pair has the same mass, and the larger graph's other nodes have none."""
-        found = torch.from_numpy(self.outward(image)).to(self.job.device)
-        mass = self.job.weights[0].new_full(found.shape, 1 / min(self.shape))
-        return Sparse.one_per_row(found, mass, self.shape[1]).where(found >= 0)
+        return _plan_of(self.job, self.outward(image))
 
     def outcome(self, image: NDArray, sure: NDArray) -> Outcome:
-        job, terms = self.job, self.job.terms
-        indices = self.outward(image)
-        sure = (sure[inverse(image)] if self.flip else sure)[: len(indices)] * (indices >= 0)
-        plan = self.plan(image)
-        rows = np.flatnonzero(indices >= 0)
+        sure = sure[inverse(image)] if self.flip else sure
+        return outcome_of(self.job, self.outward(image), sure[: self.shape[0]])
 
-        def loss() -> float:
-            A, B = (graph.strengths for graph in graphs_of(job))
-            structure = loss_of_map(A, B, rows, indices[rows])
-            if terms.features is None and terms.cost is None:
-                return structure
-            cost = between(job, terms.cost)
-            paid = 0.0 if cost is None else float(plan.inner(cost))
-            if terms.features is not None:
-                paid += float(terms.features.cost(rows, len(indices) + indices[rows]).mean())
-            return terms.alpha * structure + (1 - terms.alpha) * paid
 
-        found, confidence = (
-            torch.from_numpy(t).to(job.device) for t in (indices, sure.astype("f4"))
-        )
-        return Outcome(plan, plan.marginals(), loss, found, confidence)
+def _plan_of(job: Job, indices: NDArray) -> Sparse:
+    """Each matched pair has the same mass, and the larger graph's other nodes have none."""
+    found, (a, b) = torch.from_numpy(indices).to(job.device), job.weights
+    mass = torch.full_like(a, 1 / min(len(a), len(b)))
+    return Sparse.one_per_row(found, mass, len(b)).where(found >= 0)
+
+
+def outcome_of(job: Job, indices: NDArray, sure: NDArray) -> Outcome:
+    terms, plan, rows = job.terms, _plan_of(job, indices), np.flatnonzero(indices >= 0)
+
+    def loss() -> float:
+        A, B = (graph.signed_strengths for graph in graphs_of(job))
+        structure = loss_of_map(A, B, rows, indices[rows])
+        if terms.features is None and terms.cost is None:
+            return structure
+        cost = between(job, terms.cost)
+        paid = 0.0 if cost is None else float(plan.inner(cost))
+        if terms.features is not None:
+            paid += float(terms.features.cost(rows, len(indices) + indices[rows]).mean())
+        return terms.alpha * structure + (1 - terms.alpha) * paid
+
+    sure = (sure * (indices >= 0)).astype("f4")
+    found, confidence = (torch.from_numpy(t).to(job.device) for t in (indices, sure))
+    return Outcome(plan, plan.marginals(), loss, found, confidence)
 
 
 def graphs_of(job: Job) -> list[Graph]:
@@ -109,10 +113,13 @@ def graphs_of(job: Job) -> list[Graph]:
 
 def networks_of(job: Job) -> Networks:
     graphs = graphs_of(job)
-    labels = None
+    labels = codes = None
     if (name := job.options.edge_labels) is not None:
         listed = graphs[0].edge_values(name, "source"), graphs[1].edge_values(name, "target")
         codes = np.split(1 + as_codes([*listed[0], *listed[1]], "edge_labels"), [len(listed[0])])
+    if any(graph.signed for graph in graphs):  # an edge's sign is one more label
+        codes = [2 * code + (graph.values < 0) for graph, code in zip(graphs, codes or (1, 1))]
+    if codes is not None:
         labels = [
             reduce_arcs(len(graph), graph.edges.tails, graph.edges.heads, code, np.maximum, True)
             for graph, code in zip(graphs, codes)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..._iterate import Run, iterate
+from ... import sizes
+from ..._iterate import Run, Step, iterate
 from ...ot.core.exact import marginal_error
 from ...ot.core.marginals import BALANCED
 from ..general.strategy import general
@@ -25,10 +26,16 @@ from .confidence import confidence
 from .dense import solve_crowded, solve_patch
 from .growth import climb, regrown
 from .networks import Networks, graphs_of, networks_of
-from .pair import Pair
+from .pair import FEW_NODES, Pair
+from .soft import Soft
 
 ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000  # past this, shortest paths cost more than growth itself
+SHARED = 0.6  # of the edges that either graph has among matched nodes, copies both have this share
+DEGREE = 5  # the mean degree below which neighbours are too few for a soft plan
+CLEARLY = 0.05  # fewer faults, by this share of the edges, mark a map as more than a lucky one
+ALIKE = 0.8  # a map that agrees this well with a soft plan's stands, being more exact
+TRIES, FAR = 3, 0.25  # rounds of repair that a map gets, while it has that share of faults
 ROUNDS = 100  # of repair, at most
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
@@ -96,16 +103,64 @@ def _judge(networks: Networks, rivals: Sequence[Rival]) -> list[Finish]:
 
 def _finish(networks: Networks, image: NDArray, job: Job) -> Outcome:
     pair, symmetry, rng = networks.pair, networks.symmetry, networks.rng
+    soft = None
+    if _differ(networks, image):
+        soft = Soft.of(networks, image if job.given_plan is not None else None, job)
+        repair.splice(pair, image, soft.grown)
     if networks.exact or not pair.crowded:
-        steps = repair.mend(pair, image, partial(solve_patch, job, pair.directed), rng)
-        repaired = iterate(steps, ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
-        if not networks.exact:  # settle the ties, which need no fault nearby
-            climb(pair, image, np.flatnonzero(pair.surplus(image) & (pair.anchors < 0)))
-        job.log.record("refine", "local repair", repaired)
+        _mend(networks, image, job)
+    if soft is not None and soft.whole and _differ(networks, image):
+        if _faults(pair, image) < _faults(pair, soft.grown) - CLEARLY:
+            soft = Soft.of(networks, image, job)
+        if np.mean((soft.image == image)[: pair.g.size]) < ALIKE:
+            return soft.outcome(networks)
     copies = networks.exact and not len(pair.g.listed[2])
     sure = 1 / symmetry.twins(image) if copies else confidence(pair, image, symmetry, rng)
     job.log.record("judge", "confidence")
     return networks.outcome(image, sure)
+
+
+def _faults(pair: Pair, image: NDArray) -> float:
+    return float(pair.faults(image).sum()) / max(len(pair.g.heads), 1)
+
+
+def _differ(networks: Networks, image: NDArray) -> bool:
+    """Whether the map leaves too many edges unexplained for its graphs to be copies."""
+    pair = networks.pair
+    arcs = len(pair.g.heads), len(pair.h.heads)
+    if networks.exact or pair.crowded or arcs[0] < DEGREE * pair.g.size or pair.g.size < FEW_NODES:
+        return False
+    if len(pair) > sizes.DENSE_PLAN:  # then a soft plan only gives seeds, for a search that is lost
+        return _faults(pair, image) > 0.5
+    kept = pair.agreements(image).count_nonzero()
+    real = (np.arange(len(pair)) < pair.g.size) & (image < pair.h.size)
+    there = image[real]
+    return kept < SHARED * (
+        pair.links[0][real][:, real].nnz + pair.links[1][there][:, there].nnz - kept
+    )
+
+
+def _mend(networks: Networks, image: NDArray, job: Job) -> None:
+    """In place. Where a few rounds leave the graphs far from copies, more would only overfit."""
+    pair = networks.pair
+    steps = repair.mend(pair, image, partial(solve_patch, job, pair.directed), networks.rng)
+    dense = len(pair.g.heads) >= DEGREE * pair.g.size
+
+    def hopeful() -> Iterator[Step[None]]:
+        for turn, step in enumerate(steps):
+            yield step
+            tried = turn >= (0 if pair.anchors.max() >= 0 else TRIES)
+            if (
+                tried
+                and dense
+                and (_differ(networks, image) or (turn >= TRIES and _faults(pair, image) > FAR))
+            ):
+                return
+
+    repaired = iterate(hopeful(), ROUNDS, TOL, 5.0 * len(pair.g.heads) + 1)
+    if not networks.exact:  # settle the ties, which need no fault nearby
+        climb(pair, image, np.flatnonzero(pair.surplus(image) & (pair.anchors < 0)))
+    job.log.record("refine", "local repair", repaired)
 
 
 def _is_long(pair: Pair) -> bool:

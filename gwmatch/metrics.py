@@ -54,16 +54,54 @@ def node_accuracy(found: Any, truth: Any) -> float:
     return float(np.mean(got == true))
 
 
+def _ranks(found: Any, truth: Any, k: int) -> NDArray:
+    """Of each true partner among the candidates, from 1; infinite if it is not among them."""
+    found = found.candidates(k) if hasattr(found, "candidates") else found
+    listed = _array(found if isinstance(found, torch.Tensor) else getattr(found, "indices", found))
+    if listed.ndim != 2:
+        raise ValueError("found must be a Matching, or a row of candidates for each point")
+    true = _known(listed[:, 0], truth)[1]
+    right = listed[_array(truth) >= 0, :k] == true[:, None]
+    return np.where(right.any(1), right.argmax(1) + 1, np.inf)
+
+
+def hits(found: Any, truth: Any, k: int = 10) -> float:
+    """Hits@k: the share of points whose true partner is among their first k candidates."""
+    return float(np.mean(_ranks(found, truth, k) <= k))
+
+
+def mrr(found: Any, truth: Any, k: int = 100) -> float:
+    """The mean reciprocal rank of the true partners. One that is not in the first k counts 0."""
+    return float(np.mean(1 / _ranks(found, truth, k)))
+
+
+def s3(source: Any, target: Any, found: Any) -> float:
+    """The symmetric substructure score (Saraph and Milenković 2014).
+
+    That is the conserved edges, over the source's edges and the target's among the map's image.
+    """
+    x, y, indices = _graphs(source, target, found)
+    image = np.where(np.isin(np.arange(len(y)), indices), np.arange(len(y)), -1)
+    kept = x.conserved(y, indices)
+    either = x.conserved(x, np.arange(len(x))) + y.conserved(y, image) - kept
+    return kept / either if either else 1.0
+
+
 def conserved_edges(source: Any, target: Any, found: Any) -> float:
     """The share of the source graph's edges that are sent to edges of the target."""
+    x, y, indices = _graphs(source, target, found)
+    total = x.conserved(x, np.arange(len(x)))
+    return x.conserved(y, indices) / total if total else 1.0
+
+
+def _graphs(source: Any, target: Any, found: Any) -> tuple[Any, Any, NDArray]:
     x, y = as_space(source, "source", PLAIN_EDGES), as_space(target, "target", PLAIN_EDGES)
     if x.graph is None or y.graph is None:
         raise ValueError("source and target must be graphs")
     indices = _positions(found, "the map", len(y))
     if len(indices) != len(x):
         raise ValueError(f"the map has {len(indices)} entries for {len(x)} nodes")
-    total = x.graph.conserved(x.graph, np.arange(len(x)))
-    return x.graph.conserved(y.graph, indices) / total if total else 1.0
+    return x.graph, y.graph, indices
 
 
 def geodesic_error(target: Any, found: Any, truth: Any) -> float:

@@ -169,5 +169,5 @@ def _matching(
         _others=tuple(partial(later, other) for other in others),
         _closest=None if outcome.pairs is None else Coupling(job.expand(outcome.pairs)),
         _moved=outcome.moved,
-        _chances=outcome.chances and Coupling(outcome.chances),
+        _chances=None if outcome.chances is None else Coupling(outcome.chances),
     )

@@ -107,6 +107,9 @@ def parser() -> Parser:
         action=argparse.BooleanOptionalAction,
         help="default: for graphs, and clouds of one size",
     )
+    match.add_argument(
+        "--candidates", type=int, metavar="K", help="list so many partners for each point"
+    )
     distance.add_argument("--checkpoint", metavar="FILE", help="save here, and resume from it")
     distance.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
     cluster.add_argument("-k", type=int, required=True, help="how many groups")
@@ -118,7 +121,7 @@ def parser() -> Parser:
         fused.add_argument(
             "--alpha",
             type=float,
-            default=0.5,
+            default=None if fused is match else 0.5,
             help="the weight of structure against features; default: 0.5",
         )
     match.add_argument("--feature-files", nargs=2, metavar="FILE", help="or a table for each side")

@@ -104,6 +104,10 @@ def _deliver(
 
 
 def match(args: Namespace) -> None:
+    from ..results.saving import candidate_rows, save_candidates
+
+    if args.candidates is not None and not 1 <= args.candidates <= 1000:
+        raise ValueError("--candidates must be from 1 to 1000")
     if args.features and args.feature_files:
         raise ValueError("give --features or --feature-files, not both")
     with stages():
@@ -139,12 +143,21 @@ def match(args: Namespace) -> None:
 
     def pairs() -> dict[str, Any]:
         rows = zip(source.labels, m.confidence.tolist())
-        return {"pairs": [[label, m.mapping.get(label), round(sure, 4)] for label, sure in rows]}
+        found = {"pairs": [[label, m.mapping.get(label), round(sure, 4)] for label, sure in rows]}
+        if args.candidates:
+            found["candidates"] = list(map(list, candidate_rows(m, args.candidates)))
+        return found
+
+    def save(path: Any) -> None:
+        if args.candidates and (path is sys.stdout or str(path).lower().endswith(".csv")):
+            save_candidates(m, args.candidates, path)
+        else:
+            m.save(path)
 
     lines = [f"{source} to {target}", str(m)]
     lines += [f"Matched as {m.reason}."] * (";" in (m.reason or ""))
     lines += ["Another map fits about as well; --anchors can settle it."] * m.ambiguous
-    _deliver(args, m.save, m.plot, lines, summary, pairs)
+    _deliver(args, save, m.plot, lines, summary, pairs)
 
 
 def cluster(args: Namespace) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
 from os import PathLike
 from pathlib import Path
@@ -154,6 +154,21 @@ def save_matching(result: Matching, path: Output) -> None:
         write_matching(result, new, Path(str(path)))
 
     _write(path, sides, csv=csv, npz=npz, ply=coloured, graphml=graphml, obj=obj)
+
+
+def candidate_rows(result: Matching, k: int) -> Iterator[tuple[Any, Any, int, float]]:
+    """A source label, a target label, its rank and its score."""
+    indices, scores = map(on_cpu, result.candidates(k))
+    for i, rank in zip(*np.nonzero(indices >= 0)):
+        partner = result.target.labels[indices[i, rank]]
+        yield result.source.labels[i], partner, int(rank) + 1, float(f"{scores[i, rank]:.4g}")
+
+
+def save_candidates(result: Matching, k: int, path: Output) -> None:
+    with writing_csv(path) as writer:
+        writer.writerow(["source", "target", "rank", "score"])
+        rows = candidate_rows(result, k)
+        writer.writerows((spreadsheet_text(x), spreadsheet_text(y), *rest) for x, y, *rest in rows)
 
 
 def save_clustering(result: Clustering, path: Output) -> None:

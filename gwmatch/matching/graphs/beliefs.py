@@ -25,7 +25,8 @@ from .pair import Pair
 # In log odds for each standard deviation of: shared neighbours, by row and overall; longer walks;
 # like degrees; the angle between neighbourhoods; and like walks to the anchors.
 WORTH = 1.0, 0.4, 0.6, 0.4, 0.0, 0.0
-RIDGE = 3.0  # how firmly those hold against what the anchors say
+RIDGE = 15.0  # how firmly those hold against what the anchors say
+LISTED = 0.2  # of the log odds that mere rarity would give a pair for having a score at all
 DAMPING, SWEEPS = 0.5, 6
 ONWARD = 0.8  # the chance that a walk goes on
 HEAVY = 0.25  # the power of an edge's weight that counts
@@ -100,6 +101,8 @@ class Beliefs:
         self.given: Tensor | float = 0.0
         if pair.g.features.size or len(pair.g.listed[2]):
             misfit = alignment.evidence(pair.g, rows[:, None], pair.h, cols, pair.odds)[1]
+            if 0 < (listed := np.count_nonzero(misfit < 0)) < misfit.size / 2:
+                misfit -= (misfit < 0) * LISTED * pair.odds.feature * np.log(misfit.size / listed)
             self.given = -torch.from_numpy(misfit).to(like)
 
     def _evidence(self, plan: Tensor) -> list[Tensor]:
@@ -123,7 +126,7 @@ class Beliefs:
         return kinds
 
     def _worth(self, kinds: list[Tensor]) -> Tensor:
-        """By logistic regression on the anchors. None is its own neighbour, so each is a fair test."""
+        """By logistic regression on the anchors, of which none is its own neighbour."""
         worth = usual = kinds[0].new_tensor(WORTH[: len(kinds)])
         if not len(self.tails):
             return worth

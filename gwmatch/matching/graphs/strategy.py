@@ -33,9 +33,9 @@ ASTRAY = 0.03  # a share of faults from which a second opinion is worth its time
 LONG_ARCS = 2_000_000  # past this, shortest paths cost more than growth itself
 SHARED = 0.6  # of the edges that either graph has among matched nodes, copies both have this share
 DEGREE = 5  # the mean degree below which neighbours are too few for a soft plan
-CLEARLY = 0.05  # fewer faults, by this share of the edges, mark a map as more than a lucky one
-ALIKE = 0.8  # a map that agrees this well with a soft plan's stands, being more exact
-TRIES, FAR = 3, 0.25  # rounds of repair that a map gets, while it has that share of faults
+CLEARLY = 0.15  # fewer faults, by this share of the edges, mark a map as more than a lucky one
+ALIKE = 0.8  # a map with few faults that agrees this well with a soft plan's stands
+TRIES, FAR = 3, 0.22  # rounds of repair that a map gets, while it has that share of faults
 ROUNDS = 100  # of repair, at most
 TOL = 0.01  # of the faults, or of a hundredth of the edges if that is more
 
@@ -112,7 +112,8 @@ def _finish(networks: Networks, image: NDArray, job: Job) -> Outcome:
     if soft is not None and soft.whole and _differ(networks, image):
         if _faults(pair, image) < _faults(pair, soft.grown) - CLEARLY:
             soft = Soft.of(networks, image, job)
-        if np.mean((soft.image == image)[: pair.g.size]) < ALIKE:
+        alike = np.mean((soft.image == image)[: pair.g.size]) > ALIKE
+        if not (alike and _faults(pair, image) < repair.LOST):
             return soft.outcome(networks)
     copies = networks.exact and not len(pair.g.listed[2])
     sure = 1 / symmetry.twins(image) if copies else confidence(pair, image, symmetry, rng)

@@ -27,6 +27,7 @@ class Score(NamedTuple):
     lost: bool
     rows: np.ndarray  # the source points that can be scored
     right: np.ndarray  # whether each has a right partner
+    sure: np.ndarray | None = None  # where only labels can be scored: their probabilities
 
 
 class Trial(NamedTuple):
@@ -239,9 +240,10 @@ def _labelled(x, y, kinds, other, seed):
     guessing = 1 - np.unique(kinds[rows], return_counts=True)[1].max() / len(rows)
 
     def score(m):
-        wrong = m.transfer_labels(other[order]).labels[rows] != kinds[rows]
-        error, found = 100 * wrong.mean() / guessing, m.indices[rows]
-        return Score(error, error > 70, rows, (found >= 0) & (other[order][found] == kinds[rows]))
+        labels, probabilities, _ = m.transfer_labels(other[order])
+        right = labels[rows] == kinds[rows]
+        error = 100 * (1 - right.mean()) / guessing
+        return Score(error, error > 70, rows, right, probabilities[rows].max(1).astype(float))
 
     return Trial(x, target, {}, score)
 

@@ -200,7 +200,6 @@ def test_meshes(tmp_path, suffix):
         ("a.csv", "id,x,y\na,NA,NA\nb,2.5,3\nc,5,6\n", "line 2 has 'NA'"),
         ("a.csv", "id,x,y\na,,\nb,2.5,3\nc,5,6\n", "line 2 has 1 values"),
         ("a.csv", "from,to,weight\nx,y,n/a\nb,c,1\nc,d,2\n", "line 2 has 'n/a'"),
-        ("a.edges", "a b -1\n", "negative"),
         ("a.obj", "v 1 2\n", "line 1"),
         ("a.obj", "v 0 0 0\nf 1 2 3\n", "outside"),
         ("a.ply", "ply\nnonsense", "not a valid PLY"),

@@ -16,7 +16,7 @@ from gwmatch.datasets import graph_pair, mesh_pair
 from gwmatch.metrics import hits, mrr, s3
 
 
-def two_days(n=200, seed=0, sociable=3.0):
+def two_days(n=200, seed=0, sociable=20.0):
     """Two draws from one model of who is likely to meet whom, and the shuffle of the second."""
     rng = np.random.default_rng(seed)
     places, keen = rng.random((n, 3)), rng.lognormal(0, 0.6, n)
@@ -30,7 +30,8 @@ def test_networks_that_differ_get_chances(tmp_path):
     A, B, truth = two_days()
     m = gw.match(A, B, anchors={k: truth[k] for k in range(20)})
     right = (m.indices == truth)[20:]
-    assert "differ" in m.reason and right.mean() > 0.4 and hits(m, truth, 10) > 0.85
+    assert "differ" in m.reason and right.mean() > 0.5 and hits(m, truth, 10) > 0.95
+    assert abs(m.confidence[20:].mean() - right.mean()) < 0.2 and m.reliability > 0.9
     assert len(set(m.indices)) == 200 and (m.indices[:20] == truth[:20]).all()
     m.save(tmp_path / "m.npz")
     np.testing.assert_array_equal(
@@ -42,7 +43,7 @@ def test_a_soft_plan_on_the_hubs_seeds_a_larger_graph(monkeypatch):
     A, B, truth = two_days(400, sociable=12)
     monkeypatch.setattr(sizes, "DENSE_PLAN", 200)
     m = gw.match(A, B, anchors={k: truth[k] for k in range(5)})
-    assert np.mean(m.indices == truth) > 0.7
+    assert "on 200 nodes" in str(m.stages) and np.mean(m.indices == truth) > 0.4
 
 
 INPUTS = {

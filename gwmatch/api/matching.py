@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -15,13 +15,14 @@ from ..gromov.solvers.base import Solver
 from ..linalg.matrices import Sparse
 from ..matching.catalogue import STRATEGIES
 from ..matching.clouds import without_blanks, without_strays
-from ..matching.job import Finish, Job, Options, checked
+from ..matching.confidence import Vote
+from ..matching.job import Job, Options, checked
 from ..matching.log import Log
-from ..matching.maps import in_user_numbering, partners
 from ..matching.pipeline import Verdict, run
 from ..matching.problems import plan_loss
 from ..matching.terms import read_terms
 from ..ot.core.marginals import BALANCED
+from ..results.beliefs import Belief
 from ..results.coupling import Coupling
 from ..results.matching import Matching
 from ..space import Space
@@ -114,7 +115,7 @@ def match(
     with job.running():
         verdict = run(job, STRATEGIES)
         shown = [old if old.components else new for old, new in zip(given, job.spaces)]
-        return _matching(job, shown, verdict, verdict.finalists[0], verdict.finalists[1:])
+        return _matching(shown, verdict, Vote(job, verdict.finalists), 0)
 
 
 def _prepared(space: Space, name: str, log: Log) -> Space:
@@ -135,38 +136,34 @@ def _evenly_weighted(space: Space) -> bool:
     return space.kind != "mesh" and bool(space.weights.min() == space.weights.max())
 
 
-def _matching(
-    job: Job, spaces: list[Space], verdict: Verdict, finish: Finish, others: Sequence[Finish] = ()
-) -> Matching:
-    shared_stages = tuple(job.log.stages)
-    outcome = finish(job)
-    indices = outcome.indices
-    confidence = outcome.confidence
-    if indices is None or confidence is None:
-        found = partners(job, outcome, job.options.one_to_one)
-        indices, share = in_user_numbering(job, outcome, found)
-        confidence = share / len(verdict.finalists)
-        confidence[job.terms.anchors[0]] = 1
-        if isinstance(plan := outcome.plan, Sparse) and job.terms.rules != BALANCED:
-            a, b = job.weights
-            least = TRACE * torch.minimum(plan.by_row(a), plan.by_col(b))
-            outcome = outcome._replace(plan=plan.where(plan.values > least))
+def _matching(spaces: list[Space], verdict: Verdict, vote: Vote, k: int) -> Matching:
+    job, outcome, _ = vote.finished(k)
+    plan = outcome.plan
+    if outcome.indices is None and isinstance(plan, Sparse) and job.terms.rules != BALANCED:
+        a, b = job.weights
+        least = TRACE * torch.minimum(plan.by_row(a), plan.by_col(b))
+        outcome = outcome._replace(plan=plan.where(plan.values > least))
     coupling, loss, error = job.report(
         outcome, outcome.loss or partial(plan_loss, job, outcome.plan)
     )
 
-    def later(other: Finish) -> Matching:
-        branch = job.branch(Log(shared_stages))
-        with branch.running():
-            return _matching(branch, spaces, verdict, other)
+    def confidence() -> Any:
+        return coupling.export(vote.confidence(k).to(job.result_dtype))
 
+    def later(other: int) -> Matching | None:
+        if vote.original(other) != other:
+            return None
+        with job.running():
+            return _matching(spaces, verdict, vote, other)
+
+    others = range(1, len(vote.finalists) if k == 0 else 0)
     return Matching(
         *(coupling, loss, error, job.log.closed(), spaces[0], spaces[1]),
-        indices=coupling.export(indices),
-        confidence=coupling.export(confidence.to(job.result_dtype)),
+        indices=coupling.export(vote.indices(k)),
+        _belief=Belief(confidence, partial(vote.reliability, k)),
         strategy=verdict.strategy,
         reason="; ".join(filter(None, (verdict.reason, outcome.finding))),
-        _others=tuple(partial(later, other) for other in others),
+        _others=tuple(cache(partial(later, other)) for other in others),
         _closest=None if outcome.pairs is None else Coupling(job.expand(outcome.pairs)),
         _moved=outcome.moved,
         _chances=None if outcome.chances is None else Coupling(outcome.chances),

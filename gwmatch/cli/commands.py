@@ -133,6 +133,8 @@ def match(args: Namespace) -> None:
             "target": {"file": names[1], "kind": target.kind, "points": len(target)},
             "reason": m.reason,
             "matched": int((m.indices >= 0).sum()),
+            "reliability": m.reliability,
+            "advice": m.advice,
             "mean_confidence": float(m.confidence.mean()),
             **{
                 name: getattr(m, name)
@@ -154,9 +156,8 @@ def match(args: Namespace) -> None:
         else:
             m.save(path)
 
-    lines = [f"{source} to {target}", str(m)]
+    lines = [f"{source} to {target}", str(m).replace("as anchors", "with --anchors")]
     lines += [f"Matched as {m.reason}."] * (";" in (m.reason or ""))
-    lines += ["Another map fits about as well; --anchors can settle it."] * m.ambiguous
     _deliver(args, save, m.plot, lines, summary, pairs)
 
 

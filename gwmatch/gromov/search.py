@@ -67,7 +67,8 @@ class Search(NamedTuple):
             epsilon = cooling(stage.hot * level.spread, stage.cold * level.spread, stage.steps)
             steps = anneal(level, Dense(plans), epsilon, stage.sweeps)
             last = next(islice(steps, stage.steps, None))
-            plans = distinct(level, last.state.dense(), last.loss, stage.keep, stage.margin)
+            plans = last.state.dense()
+            plans = plans[distinct(level, plans, last.loss, stage.keep, stage.margin)]
         assert plans is not None
         return Start(hierarchy, plans)
 
@@ -110,7 +111,7 @@ def _placed(level: Problem, effort: int, epsilon: float, rng: Generator) -> Tens
 
 def distinct(
     level: Problem, plans: Tensor, loss: Tensor, keep: int, margin: float, cosine: float = ALIKE
-) -> Tensor:
+) -> list[int]:
     """The best plans that are not alike, best first."""
     a, b = level.weights
     shapes = torch.nn.functional.normalize((plans / (a[:, None] * b).sqrt()).flatten(1))
@@ -121,4 +122,4 @@ def distinct(
         close = margin == inf or losses[i] <= margin * max(losses[best], 1e-4 * level.spread)
         if close and len(kept) < keep and not any(alike[i][j] for j in kept):
             kept.append(i)
-    return plans[kept]
+    return kept

@@ -35,9 +35,10 @@ from .terms import NO_TERMS, Terms
 class Outcome(NamedTuple):
     plan: Matrix
     marginals: tuple[Tensor, Tensor]  # those that the plan is meant to have
-    loss: Callable[[], float] | None = None  # these three are worked out from the plan, if missing
+    loss: Callable[[], float] | None = None  # these three come from the plan, if missing
     indices: Tensor | None = None
-    confidence: Tensor | None = None
+    agreement: Callable[[], Tensor] | None = None  # each partner's chance, if the whole is right
+    margin: Callable[[], float] | None = None  # how much worse chance fits, unless that is plain
     closest: Tensor | None = None  # a better map than the plan's, if it need not be one to one
     pairs: Matrix | None = None  # better than the plan for fitting a transform
     mass: float | None = None  # the plan's, if the terms leave it open; it is held at 1

@@ -44,13 +44,17 @@ def partners(job: Job, outcome: Outcome, one_to_one: bool) -> Tensor:
     return indices
 
 
-def in_user_numbering(job: Job, outcome: Outcome, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """The map, and the share of each point's mass that follows it."""
-    plan = outcome.plan.to(wide(job.device))
-    rows = (indices >= 0).nonzero()[:, 0]
-    cols = indices[rows]
-    share = (plan.at(rows, cols) / plan.marginals()[0][rows]).clamp(0, 1)
-    rows, cols = (k if kept is None else kept[k] for k, kept in zip((rows, cols), job.supports))
-    indices = torch.full((len(job.spaces[0]),), -1, device=job.device)
-    indices[rows] = cols
-    return indices, share.new_zeros(len(indices)).index_copy_(0, rows, share)
+def in_user_numbering(job: Job, found: Tensor) -> Tensor:
+    rows = (found >= 0).nonzero()[:, 0]
+    pairs = zip((rows, found[rows]), job.supports)
+    rows, cols = (k if kept is None else kept[k] for k, kept in pairs)
+    return torch.full((len(job.spaces[0]),), -1, device=job.device).index_copy_(0, rows, cols)
+
+
+def on_supports(job: Job, indices: Tensor) -> Tensor:
+    """From the user's numbering to the points that have weight."""
+    rows, cols = job.supports
+    found = indices if rows is None else indices[rows]
+    if cols is None:
+        return found
+    return torch.where(found < 0, -1, torch.searchsorted(cols, found).clamp(max=len(cols) - 1))

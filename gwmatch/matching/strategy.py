@@ -5,17 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import log
 from typing import Any, NamedTuple
 
 from .job import Finish, Job, Outcome
 
 GIVEN = "given plan"  # the origin of the caller's `init`, which wins ties
+HOPELESS = 0.05  # the odds of a rival that a judge only just keeps
 
 
 class Proposal(NamedTuple):
     origin: str  # the proposer, as `stages` names it
     start: Any  # of a kind that the strategy's `refine` takes, or else a finished Outcome
     certain: bool = False  # it leaves no room for a rival, so nothing more is proposed
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    """A finalist behind the winner. Any other is taken to tie with it."""
+
+    finish: Finish
+    behind: float  # the ratio of its score to the winner's
+    limit: float  # the ratio at which the judge would have dropped it
+
+    @property
+    def odds(self) -> float:
+        """Against the winner's 1."""
+        return HOPELESS ** max(log(max(self.behind, 1e-30)) / log(self.limit), 0)
+
+    def __call__(self, job: Job) -> Outcome:
+        return self.finish(job)
 
 
 type Proposer[Setting] = Callable[[Setting, Sequence[Rival]], Iterable[Proposal]]

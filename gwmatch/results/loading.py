@@ -13,6 +13,7 @@ import torch
 from .._interrupts import whole_imports
 from ..files import decoding, spaces
 from ..space import Space
+from .beliefs import Belief
 from .clustering import Clustering
 from .coupling import Coupling
 from .matching import Matching
@@ -61,12 +62,13 @@ def _to_matching(tree: dict[str, Any], source: Space, target: Space) -> Matching
     )
     later = tuple(partial(others.__getitem__, k) for k in range(len(others)))
     why = tree.get("strategy"), tree.get("reason")  # which the first files do not record
+    reliability = tree.get("reliability")
     return Matching(
         *fields,
         source,
         target,
         indices,
-        confidence,
+        Belief(lambda: confidence, lambda: reliability),
         *why,
         later,
         closest,

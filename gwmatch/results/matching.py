@@ -20,6 +20,7 @@ from ..adapters.points import as_coordinates
 from ..linalg.procrustes import Transform
 from ..space import Space
 from . import export, transfer
+from .beliefs import Belief, advice, are_rivals_heard, backing_of, tempered
 from .clustering import Clustering
 from .coupling import Coupling, like, on_cpu
 from .solution import Solution
@@ -36,10 +37,10 @@ class Matching(Solution):
     source: Space
     target: Space
     indices: Any  # for each source point, its target's position; -1 if unmatched
-    confidence: Any  # for each source point, in [0, 1]: low where other targets fit as well
+    _belief: Belief
     strategy: str | None = None  # "graphs", "meshes", "scans", "embeddings" or "general"
     reason: str | None = None  # why that strategy ran
-    _others: tuple[Callable[[], Matching], ...] = ()
+    _others: tuple[Callable[[], Matching | None], ...] = ()  # None is the same map again
     _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
     _moved: NDArray | None = None  # the source's points on the target, if a strategy moved them
     _chances: Coupling | None = None  # of the likelier pairs, if the plan is only the map
@@ -49,16 +50,44 @@ class Matching(Solution):
         edges = (
             "" if self.conserved_edges is None else f"{self.conserved_edges:,} edges conserved, "
         )
-        return (
+        trust = "" if self.reliability is None else f"reliability {self.reliability:.2f}, "
+        summary = (
             f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, {edges}"
-            f"mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
+            f"{trust}mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
             f"{self.status}, {'ambiguous, ' * self.ambiguous}{seconds:.2f} s)"
         )
+        return "\n".join(filter(None, (summary, self.advice)))
+
+    @cached_property
+    @whole_imports()
+    def confidence(self) -> Any:
+        """For each source point, the chance that its partner is right.
+
+        That is the very node or row, between graphs, matrices and embeddings; within 5% of the
+        root of the area on a mesh, or of the diameter on a scan or slice; and among the 5% of
+        cells nearest the true one, between modalities. It is worked out when first read.
+        """
+        return self._belief.confidence()
+
+    @cached_property
+    @whole_imports()
+    def reliability(self) -> float | None:
+        """The chance that the arrangement as a whole is right, and no rival or accident.
+
+        It is None only for a result that was saved without one.
+        """
+        return self._belief.reliability()
+
+    @property
+    def advice(self) -> str | None:
+        """If the match is doubtful: why, and what would settle it."""
+        sure = on_cpu(self.confidence)[on_cpu(self.indices) >= 0]
+        return advice(self.reliability, float(sure.mean()), self.ambiguous)
 
     @property
     def ambiguous(self) -> bool:
         """Whether a clearly different solution is about as good."""
-        return bool(self._others)
+        return any(make() is not None for make in self._others)
 
     @property
     def overlap(self) -> float:
@@ -68,7 +97,7 @@ class Matching(Solution):
     @cached_property
     def alternatives(self) -> tuple[Matching, ...]:
         """Those other solutions, best first. They are finished when first asked for."""
-        return tuple(make() for make in self._others)
+        return tuple(other for make in self._others if (other := make()) is not None)
 
     @cached_property
     def mapping(self) -> dict[Hashable, Hashable]:
@@ -115,9 +144,22 @@ class Matching(Solution):
         return transfer.carry(self.coupling.T, values, labels)
 
     def transfer_labels(self, labels: Any, *, to: str = "source") -> transfer.Labels:
-        """The other side's labels, with the probability of each at every point of this one."""
+        """The other side's labels, with the probability of each at every point of this one.
+
+        Probabilities allow for rival arrangements, and for the match being an accident.
+        """
         plan, origin, _ = self._towards(to)
-        return transfer.weigh(plan.T, by_label(labels, origin.labels, "labels"))
+        known = by_label(labels, origin.labels, "labels")
+        found = transfer.weigh(plan.T, known)
+        if self.reliability is None:
+            return found
+        own = torch.as_tensor(found.probabilities)
+        rivals = [
+            (torch.as_tensor(transfer.weigh(x._towards(to)[0].T, known)[1]), x.reliability or 0.0)
+            for x in (self.alternatives if are_rivals_heard(self.coupling.matrix) else ())
+        ]
+        backing = backing_of(own, self.reliability, rivals)
+        return found._replace(probabilities=plan.export(tempered(own, backing)))
 
     def project(self, to: str = "target") -> Any:
         """The other side's points in this side's coordinates: each at the mean of its partners."""

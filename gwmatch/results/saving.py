@@ -114,6 +114,7 @@ def _matching(result: Matching) -> dict[str, Any]:
     return _solution(result) | {
         "indices": result.indices,
         "confidence": result.confidence,
+        "reliability": result.reliability,
         "strategy": result.strategy,
         "reason": result.reason,
         "closest": result._closest and packing.from_matrix(result._closest.matrix),

@@ -101,8 +101,11 @@ class Modalities:
         return normalize(x) if self.by_angle else x
 
     @small_steps()
-    def arrangements(self, job: Job) -> Tensor:
-        """Plans between cells: the winner and its close rivals. No one geometry can be trusted."""
+    def arrangements(self, job: Job) -> list[tuple[Tensor, float]]:
+        """Plans between cells, with their losses: the winner and its close rivals.
+
+        No one geometry can be trusted, so several vote.
+        """
         hierarchy = self.hierarchy
         level = hierarchy.level(BALLOT_CELLS).densified()
         sides = [
@@ -129,7 +132,8 @@ class Modalities:
         judges = [*map(_loosened, (level, distances)), angles]
         settled, losses = zip(*in_parallel(vote, judges, plans.numel() * plans.is_cpu))
         order = torch.stack(losses).sum(0)
-        return distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)
+        kept = distinct(level, settled[-1], order, RIVALS, MARGIN, cosine=0.6)
+        return [(settled[-1][k].clone(), float(order[k])) for k in kept]
 
     def softened(self, plan: Tensor, job: Job) -> Outcome:
         """An entropic plan on ranks: of partners this unsure, the mean is the best guess."""

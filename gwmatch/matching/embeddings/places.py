@@ -12,7 +12,10 @@ from ...linalg.neighbours import nearest
 from ...ot.core.clouds import transport
 from ..general.task import Task
 from ..job import Job, Outcome
+from ..maps import partners
 from ..problems import feature_points
+from ..scans.placing import in_numbering
+from ..tolerance import Tolerance
 
 NEIGHBOURS = 7  # a spot and the ring around it
 OWN = 0.5  # the share of its features that a point keeps
@@ -46,4 +49,16 @@ def by_features(task: Task, points: list[Tensor], job: Job) -> Outcome:
     run, _ = transport(f, g, task.exact.weights, (x, y), 0.03 * size**0.5, job.rng)
     job.log.record("refine", "linear transport, on smoothed features", run)
     outcome = job.outcome(task.exact, run.state)
-    return outcome._replace(finding="their distances disagree, so features lead")
+
+    def agreement() -> Tensor:
+        """The share of the spots most like a cell that lie near its partner."""
+        found, tolerance = (
+            partners(job, outcome, job.options.one_to_one),
+            Tolerance.of(job, outcome),
+        )
+        votes = [tolerance.accepts(found, spots) for spots in nearest(f, g, NEIGHBOURS).mT]
+        return torch.from_numpy(in_numbering(job, torch.stack(votes, 1).cpu().numpy()).mean(1))
+
+    return outcome._replace(
+        agreement=agreement, finding="their distances disagree, so features lead"
+    )

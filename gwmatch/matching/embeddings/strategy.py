@@ -23,10 +23,10 @@ from ..general.misfit import distortion, pairs_of
 from ..general.strategy import Descended
 from ..general.task import Task, task_of
 from ..job import Finish, Job, Outcome
-from ..strategy import Proposal, Rival, Strategy
+from ..strategy import Proposal, Rival, RunnerUp, Strategy
 from . import places
 from .learning import Hints, learned
-from .modalities import BALLOT_CELLS, Modalities
+from .modalities import BALLOT_CELLS, MARGIN, Modalities
 
 TIGHT = 0.03  # a loss below this share of the spread says that the distances can be trusted
 DIFFUSE = 0.66  # the nearest neighbour over the 64th, in a cloud that fills 10 dimensions
@@ -38,6 +38,7 @@ FEWEST = 128  # points among which chance cannot keep many nearest neighbours
 class Arrangement(NamedTuple):
     modalities: Modalities
     plan: Tensor  # between its cells
+    behind: float  # its loss over the best one's
 
 
 def _applies(job: Job) -> str | None:
@@ -122,8 +123,8 @@ def _by_vote(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     modalities = Modalities(task, _points(task))
     plans = modalities.arrangements(job)
     job.log.record("init", "vote of distances and angles")
-    for plan in plans:
-        yield Proposal(general.SEARCH, Arrangement(modalities, plan.clone()))
+    for plan, loss in plans:
+        yield Proposal(general.SEARCH, Arrangement(modalities, plan, loss / (plans[0][1] + 1e-30)))
 
 
 def _descend(task: Task, start: Start | Matrix | Aligned | Arrangement, job: Job) -> object:
@@ -146,7 +147,7 @@ def _refine(task: Task, start: Descended | Matrix | Aligned | Arrangement, job: 
 
 def _hard_or_soft(task: Task, arrangement: Arrangement, job: Job) -> Outcome:
     """A plan between single points if the distances prove to agree, and a soft one if not."""
-    modalities, plan = arrangement
+    modalities, plan, _ = arrangement
     problem = modalities.problem
     start = Dense(modalities.hierarchy.to_points(plan[None]).values[0])
     trial = sharpen(problem, start, job.rng)
@@ -168,6 +169,9 @@ def _scattered(task: Task, plan: Matrix, job: Job) -> Outcome:
 
 def _judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
     finalists, points = general.judge(task, rivals), _points(task)
+    voted = [rival.start for rival in rivals if isinstance(rival.start, Arrangement)]
+    for k in range(1, min(len(finalists), len(voted))):
+        finalists[k] = RunnerUp(finalists[k], voted[k].behind, MARGIN)
     if not places.may_lead(task.job, points):
         return finalists
     fused = finalists[0](task.job)

@@ -61,7 +61,7 @@ def as_copies(job: Job, soft: bool = True) -> Outcome | None:
         plan = soften(plan, Sparse.where_true(odds > FAINT, odds))
         sure = 1 / (1 + odds.sum(1))
     job.log.record("solve", "FrankWolfe", Run(plan, sure, "converged", found.losses))
-    return Outcome(plan, job.weights, None, indices, sure)
+    return Outcome(plan, job.weights, None, indices, lambda: sure)
 
 
 def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import inf
 from typing import NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ from ..job import Finish, Job, Outcome
 from ..strategy import GIVEN, Proposal, Proposer, Rival, Strategy
 from . import landmarks
 from .aligned import Aligned, probe, transported
+from .null import margin
 from .task import Task, task_of
 
 CLEAR, MUTUAL = 0.5, 0.9  # shares of probes, from which the inputs may be copies, and must be
@@ -105,8 +107,6 @@ def _is_hard(plan: Matrix) -> bool:
 def judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
     """The search's best stands until another start beats it; its close rivals stand with it."""
     searched = [rival for rival in rivals if rival.origin == SEARCH]
-    if len(searched) == len(rivals):
-        return [rival.adopted for rival in searched]
 
     def promise(rival: Rival) -> float:
         if not isinstance(rival.start, Aligned):
@@ -125,8 +125,9 @@ def judge(task: Task, rivals: Sequence[Rival]) -> list[Finish]:
 
     def judged(job: Job) -> Outcome:
         outcome = best.adopted(job)
-        job.log.record("judge", f"{best.origin}, of {len(rivals)} starts")
-        return outcome
+        if len(searched) < len(rivals):
+            job.log.record("judge", f"{best.origin}, of {len(rivals)} starts")
+        return outcome._replace(margin=partial(margin, task, outcome))
 
     return [judged, *(rival.adopted for rival in searched[1:] if best is searched[0])]
 

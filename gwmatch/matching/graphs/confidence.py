@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from ..._kernels import alignment, colours
-from .pair import Pair
-from .symmetry import Symmetry
+from .networks import Networks
 
 # Log odds that a stretch of the map is right, set by logistic fits on networks with known maps.
 FAULTLESS = 3.8
@@ -20,8 +19,11 @@ PER_LOOSE = -0.22  # times a node's clustering and its number of interchangeable
 FEATURES = 10.0  # the most that features add
 
 
-def confidence(pair: Pair, image: NDArray, symmetry: Symmetry, rng: np.random.Generator) -> NDArray:
+def confidence(networks: Networks, image: NDArray) -> NDArray:
     """One in the number of partners that fit as well, times the trust in the map around it."""
+    pair, symmetry, rng = networks.pair, networks.symmetry, np.random.default_rng(0)
+    if networks.exact and not len(pair.g.listed[2]):
+        return 1 / symmetry.twins(image)
     g, h, odds, movable = pair.g, pair.h, pair.odds, pair.anchors < 0
     rivalry = alignment.swap(g, h, image.copy(), np.flatnonzero(movable), movable, odds)[1]
     kept = pair.agreements(image)

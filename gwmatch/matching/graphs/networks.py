@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from operator import call
 
@@ -76,9 +77,11 @@ class Networks:
     def plan(self, image: NDArray) -> Sparse:
         return _plan_of(self.job, self.outward(image))
 
-    def outcome(self, image: NDArray, sure: NDArray) -> Outcome:
-        sure = sure[inverse(image)] if self.flip else sure
-        return outcome_of(self.job, self.outward(image), sure[: self.shape[0]])
+    def outcome(self, image: NDArray, sure: Callable[[], NDArray]) -> Outcome:
+        def turned() -> NDArray:
+            return (sure()[inverse(image)] if self.flip else sure())[: self.shape[0]]
+
+        return outcome_of(self.job, self.outward(image), turned)
 
 
 def _plan_of(job: Job, indices: NDArray) -> Sparse:
@@ -88,7 +91,7 @@ def _plan_of(job: Job, indices: NDArray) -> Sparse:
     return Sparse.one_per_row(found, mass, len(b)).where(found >= 0)
 
 
-def outcome_of(job: Job, indices: NDArray, sure: NDArray) -> Outcome:
+def outcome_of(job: Job, indices: NDArray, sure: Callable[[], NDArray]) -> Outcome:
     terms, plan, rows = job.terms, _plan_of(job, indices), np.flatnonzero(indices >= 0)
 
     def loss() -> float:
@@ -102,9 +105,8 @@ def outcome_of(job: Job, indices: NDArray, sure: NDArray) -> Outcome:
             paid += float(terms.features.cost(rows, len(indices) + indices[rows]).mean())
         return terms.alpha * structure + (1 - terms.alpha) * paid
 
-    sure = (sure * (indices >= 0)).astype("f4")
-    found, confidence = (torch.from_numpy(t).to(job.device) for t in (indices, sure))
-    return Outcome(plan, plan.marginals(), loss, found, confidence)
+    found = torch.from_numpy(indices).to(job.device)
+    return Outcome(plan, plan.marginals(), loss, found, lambda: torch.from_numpy(sure()))
 
 
 def graphs_of(job: Job) -> list[Graph]:

@@ -64,10 +64,10 @@ def _without_leaves(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     rows, cols = kept = [np.flatnonzero(~side) for side in spare]
     smaller = [Space.from_graph(graph.strengths[k][:, k]) for graph, k in zip(graphs, kept)]
     outcome = _inner(job, smaller, GRAPHS)[1]
-    assert outcome.indices is not None and outcome.confidence is not None
+    assert outcome.indices is not None and outcome.agreement is not None
     indices, sure = np.full(len(hubs[0]), -1), np.zeros(len(hubs[0]))
     indices[rows] = np.r_[cols, -1][outcome.indices.cpu().numpy()]
-    sure[rows] = outcome.confidence.cpu().numpy()
+    sure[rows] = outcome.agreement().numpy()
     crowd = np.isin(hubs[0], hubs[0][spare[0]]) | np.isin(indices[hubs[0]], hubs[1][spare[1]])
     indices[crowd := crowd & (hubs[0] >= 0)] = -1
     m = len(hubs[1])
@@ -82,7 +82,9 @@ def _without_leaves(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         _, i, j = np.intersect1d(next(keys), next(keys), return_indices=True)
         indices[tails[i]] = heads[j]
     sure[crowd] = sure[hubs[0][crowd]] / np.bincount(hubs[0][crowd])[hubs[0][crowd]]
-    yield Proposal("leaves", outcome_of(job, indices, sure), certain=True)
+    yield Proposal(
+        "leaves", outcome_of(job, indices, sure.copy)._replace(margin=outcome.margin), certain=True
+    )
 
 
 class Tracing(NamedTuple):
@@ -142,7 +144,9 @@ def _as_tracings(job: Job, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     job.log.record(
         "refine", "places along chains", Run(None, torch.tensor(miss), "converged", [miss])
     )
-    yield Proposal("forks", outcome_of(job, indices, 1 / (1 + 4 * gaps / step**2)), certain=True)
+    yield Proposal(
+        "forks", outcome_of(job, indices, lambda: 1 / (1 + 4 * gaps / step**2)), certain=True
+    )
 
 
 def _applies(job: Job) -> str | None:

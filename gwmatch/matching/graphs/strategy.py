@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, triu
 
 from ... import sizes
 from ..._iterate import Run, Step, iterate
+from ...adapters.graph import Graph
 from ...ot.core.exact import marginal_error
 from ...ot.core.marginals import BALANCED
 from ..general.strategy import general
@@ -102,7 +105,7 @@ def _judge(networks: Networks, rivals: Sequence[Rival]) -> list[Finish]:
 
 
 def _finish(networks: Networks, image: NDArray, job: Job) -> Outcome:
-    pair, symmetry, rng = networks.pair, networks.symmetry, networks.rng
+    pair = networks.pair
     soft = None
     if _differ(networks, image):
         soft = Soft.of(networks, image if job.given_plan is not None else None, job)
@@ -115,10 +118,31 @@ def _finish(networks: Networks, image: NDArray, job: Job) -> Outcome:
         alike = np.mean((soft.image == image)[: pair.g.size]) > ALIKE
         if not (alike and _faults(pair, image) < repair.LOST):
             return soft.outcome(networks)
-    copies = networks.exact and not len(pair.g.listed[2])
-    sure = 1 / symmetry.twins(image) if copies else confidence(pair, image, symmetry, rng)
-    job.log.record("judge", "confidence")
-    return networks.outcome(image, sure)
+    outcome = networks.outcome(image, partial(confidence, networks, image))
+    return outcome._replace(margin=partial(_margin, networks, image))
+
+
+def _margin(networks: Networks, image: NDArray) -> float:
+    """Faults against a rewired target, over the map's own. Only sparse graphs fit by chance."""
+    pair, job = networks.pair, networks.job.branch()
+    sparse = len(pair.g.heads) < DEGREE * pair.g.size and not pair.crowded
+    faults = _faults(pair, image)
+    if faults <= ASTRAY or not sparse or len(pair) > sizes.RESTARTED_GRAPH:
+        return inf
+    graphs = graphs_of(job)
+    links = [graphs[0].strengths, _rewired(graphs[1], np.random.default_rng(0))]
+    null = Networks(job, links, [graph.directed for graph in graphs])
+    if null.grown is None:
+        return 1.0
+    _mend(null, null.grown, job)
+    return _faults(null.pair, null.grown) / faults
+
+
+def _rewired(graph: Graph, rng: np.random.Generator) -> csr_array:
+    """With about the same degrees."""
+    edges = (graph.strengths if graph.directed else triu(graph.strengths)).tocoo()
+    links = csr_array((edges.data, (edges.row, rng.permutation(edges.col))), edges.shape)
+    return links if graph.directed else csr_array(links.maximum(links.T))
 
 
 def _faults(pair: Pair, image: NDArray) -> float:

@@ -18,12 +18,13 @@ from ...gromov.solvers.mirror import LowRank
 from ...linalg.matrices import Matrix
 from ..job import Finish, Job, Outcome
 from ..problems import plan_loss
-from ..strategy import GIVEN, Proposal, Rival, Strategy
+from ..strategy import GIVEN, Proposal, Rival, RunnerUp, Strategy
+from ..tolerance import NEAR
 from . import vertices
 from .arap import Fit
 from .growth import grown
 from .pair import Pair, geodesic_cells
-from .reading import ASTRAY, ELSEWHERE, Reading
+from .reading import ELSEWHERE, Reading
 
 STARTS = 8  # that a proposer hands to the oriented descent
 SEARCH = Search((Round(64, 0.06, 0.02, 8, 5, STARTS),), effort=2, local=True)
@@ -34,6 +35,8 @@ CLOSE = 1.2  # maps whose losses are within this factor are bent, since that can
 CONTENDERS = 4
 SNUG = 1e-5  # smaller squared gaps come only of vertices that happen to coincide
 TIE, RIVAL = 1.25, 0.2  # an alternative scores within this factor, and moves this share elsewhere
+UNRELATED = 0.045  # the score of the best map between bodies of different kinds
+SLIDE = 2.5  # how far partners slip along the surface, as a multiple of the score
 STIFF_STEPS = 8
 # Steps and tolerance of bending. A coarse mesh rounds the last slip away, but a fine one shows it.
 COARSE, FINE = (40, 5e-3), (100, 1e-3)
@@ -210,7 +213,7 @@ def _judge(pair: Pair, rivals: Sequence[Rival]) -> list[Finish]:
         apart = all(_disagreement(new.candidate, old.candidate) > RIVAL for old in fits)
         if apart and new.score <= TIE * best.score:
             fits.append(new)
-    return [partial(_finish, pair, fits, k) for k in range(len(fits))]
+    return [RunnerUp(partial(_finish, pair, fit), fit.score / best.score, TIE) for fit in fits]
 
 
 def _placed(pair: Pair, bent: Bent) -> list[vertices.Placed]:
@@ -221,21 +224,18 @@ def _placed(pair: Pair, bent: Bent) -> list[vertices.Placed]:
 
 
 @one_thread()
-def _finish(pair: Pair, fits: list[Bent], k: int, job: Job) -> Outcome:
-    (reading, *_), run = fits[k]
+def _finish(pair: Pair, bent: Bent, job: Job) -> Outcome:
+    (reading, *_), run = bent
     effort = FINE if any(side.surface.large for side in pair.levels) else COARSE
     run = iterate(reading.arap.bend(run.state, stiff=False), *effort, 1e-3)
     levels, rules = pair.levels, reading.ordered(list(reading.rules))
-    everywhere = [_placed(pair, x._replace(run=run) if x is fits[k] else x) for x in fits]
-    placed = everywhere[k]
+    placed = _placed(pair, bent._replace(run=run))
     indices, sure = vertices.point_map(levels, placed, job.options.one_to_one, job.rng)
-    images = levels[1].surface.fine.points[np.stack([sides[0].partner for sides in everywhere])]
-    sure *= (np.linalg.norm(images - images[k], axis=2) <= ASTRAY).mean(0)[levels[0].surface.node]
+    sure *= -np.expm1(-((NEAR / (SLIDE * bent.score)) ** 2))
     plan = vertices.plan(levels, placed, reverse=rules[1].exact and not rules[0].exact)
     entries = job.restrict(plan.to(job.weights[0].dtype, job.device))
     job.log.record("refine", "ARAP, mirrored" if reading.mirrored else "ARAP", run)
     found = torch.from_numpy(indices).to(job.device)
-    confidence = torch.from_numpy(sure).to(job.weights[0])
 
     def loss() -> float:
         return plan_loss(job, entries, pair.inner)
@@ -243,7 +243,11 @@ def _finish(pair: Pair, fits: list[Bent], k: int, job: Job) -> Outcome:
     moved = None if reading.swapped else vertices.on_target(job.spaces[1], levels, *placed)
     finding = reading.describe() if len(pair.readings) > 1 else None
     return Outcome(
-        entries, entries.marginals(), loss, found, confidence, moved=moved, finding=finding
+        *(entries, entries.marginals(), loss, found),
+        agreement=partial(torch.from_numpy, sure),
+        margin=lambda: UNRELATED / bent.score,
+        moved=moved,
+        finding=finding,
     )
 
 

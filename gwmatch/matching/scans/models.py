@@ -15,7 +15,7 @@ from ...ot.core.marginals import BALANCED, FREE
 from ...space import Space
 from ..job import Finish, Job, Outcome
 from ..pipeline import contest
-from ..strategy import Proposal, Rival, Strategy
+from ..strategy import Proposal, Rival, RunnerUp, Strategy
 from ..terms import NO_TERMS
 from .placing import Placement, by_neighbours, in_numbering, in_target
 from .strategy import SCANS, Scans, placements
@@ -81,7 +81,7 @@ def _finish(moved: NDArray, surface: NDArray, placement: Placement, job: Job) ->
 
 
 def _judge(job: Job, rivals: Sequence[Rival]) -> list[Finish]:
-    return [partial(_finish, *rival.start) for rival in rivals]
+    return [RunnerUp(partial(_finish, *rival.start), *rival.start[2].behind) for rival in rivals]
 
 
 MODELS = Strategy(

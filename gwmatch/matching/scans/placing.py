@@ -25,6 +25,7 @@ class Placement(NamedTuple):
     noise: float  # the typical gap between partners
     reach: float | None  # a point with no neighbour this close is unmatched; None to keep the terms
     method: str
+    behind: tuple[float, float] = (1.0, 2.0)  # as in a RunnerUp: its ratio, and the judge's limit
 
 
 def spacing_of(points: NDArray, tree: KDTree | None = None) -> float:
@@ -52,7 +53,7 @@ def in_numbering(job: Job, rows: NDArray) -> NDArray:
 
 
 def finish(task: Task, target: NDArray, placement: Placement, job: Job) -> Outcome:
-    moved, noise, reach, method = placement
+    moved, noise, reach, method, _ = placement
     if reach is not None:
         outcome = by_neighbours(job, moved, target, noise, reach, method)
     else:

@@ -18,7 +18,7 @@ from ..clouds import solids
 from ..general.task import task_of
 from ..job import Finish, Job
 from ..problems import feature_points
-from ..strategy import Proposal, Rival, Strategy
+from ..strategy import Proposal, Rival, RunnerUp, Strategy
 from .constellations import shared_points
 from .images import PARTS, UNDECIDED, WHOLES, Slices, leading
 from .placing import Placement, finish
@@ -117,7 +117,7 @@ def _judge(job: Job, rivals: Sequence[Rival]) -> list[Finish]:
     featured = job.terms.features is not None
     if not fits:
         return []
-    best, kept = fits[0], list[NDArray]()
+    best, kept, behind = fits[0], list[NDArray](), list[float]()
     if not (
         best.slices.gain(best.pose) > AGREED if featured else best.slices.met(best.pose) > WHOLE
     ):
@@ -128,10 +128,12 @@ def _judge(job: Job, rivals: Sequence[Rival]) -> list[Finish]:
         apart = all(np.linalg.norm(moved - old, axis=1).mean() > 0.3 * radius for old in kept)
         if not kept or (apart and evidence >= TIE[not featured] * best.evidence):
             kept.append(moved)
+            behind.append(evidence / best.evidence)
     points, planes = job.once(solids), job.once(_planes)
     assert points is not None and planes is not None
     placed = (_placement(job, best.slices, moved, planes[1]) for moved in kept[:6])
-    return [partial(finish, job.once(task_of), points[1], placement) for placement in placed]
+    finishes = (partial(finish, job.once(task_of), points[1], placement) for placement in placed)
+    return [RunnerUp(*finalist, TIE[not featured]) for finalist in zip(finishes, behind)]
 
 
 def _placement(job: Job, slices: Slices, moved: NDArray, plane: NDArray) -> Placement:

@@ -19,7 +19,7 @@ from ..general.strategy import by_pins, general
 from ..general.task import Task, task_of
 from ..job import Finish, Job, Outcome
 from ..pipeline import contest
-from ..strategy import Proposal, Rival, Strategy
+from ..strategy import Proposal, Rival, RunnerUp, Strategy
 from . import poses
 from .bending import bent
 from .constellations import shared_points
@@ -172,11 +172,12 @@ def _overlapping(scans: Scans, miss: float) -> list[Placement]:
     spacing = spacing_of(y, tree)
     reach = max(2.5 * spacing, overlap.thickness)
     placed = []
-    for pose in found[close]:
+    for pose, score in zip(found[close], contact.score[close]):
         sample = x[:: len(x) // poses.SAMPLE + 1]
         met = np.mean(tree.query(poses.apply(pose, sample), distance_upper_bound=reach)[0] < reach)
         poses.polish(pose := pose.copy(), sample, tree, poses.INNER * met, False)
-        placed.append(Placement(poses.apply(pose, x), spacing / 2, reach, "rigid"))
+        behind = float(score / contact.score[best]), RIVAL
+        placed.append(Placement(poses.apply(pose, x), spacing / 2, reach, "rigid", behind))
     return placed
 
 
@@ -213,7 +214,8 @@ def placements(scans: Scans, rivals: Sequence[Rival]) -> list[Placement]:
     fits = [_placement(scans, *fit) for fit in zip(found, residuals.tolist())]
     rigid = poses.is_rigid(scene, found[0], residuals[0])
     scans.job.log.record("init", "rigid poses")
-    if rigid and residuals[0] <= EXACT * spacing_of(scene.y.points, scene.tree):
+    exact = max(EXACT * spacing_of(scene.y.points, scene.tree), poses.ROUNDING * scene.radius)
+    if rigid and residuals[0] <= exact:
         return fits
     if free and not len(scene.anchors[0]) and (shared := shared_points(*scans.points)):
         all_met = rigid and KDTree(scans.points[1]).query(shared.moved)[0].mean() < 2 * shared.noise
@@ -226,7 +228,7 @@ def placements(scans: Scans, rivals: Sequence[Rival]) -> list[Placement]:
 
 
 def _judge(scans: Scans, rivals: Sequence[Rival]) -> list[Finish]:
-    return [partial(_finish, scans, placement) for placement in placements(scans, rivals)]
+    return [RunnerUp(partial(_finish, scans, x), *x.behind) for x in placements(scans, rivals)]
 
 
 def _finish(scans: Scans, placement: Placement, job: Job) -> Outcome:

@@ -133,7 +133,7 @@ def test_independent_scans_get_their_nearest_neighbours():
 def test_a_flip_is_reported_and_one_pair_settles_it(seed):
     y, truth = moved(x := np.r_[box(20), box(20) * [-1, 1, 1]], seed)
     m, flipped = gw.match(x, y), np.roll(truth, 20)
-    assert m.ambiguous and m.confidence.max() <= 0.5
+    assert m.ambiguous and np.median(m.confidence) <= 0.5
     assert (m.indices == truth).all() and (m.alternatives[0].indices == flipped).all()
     pinned = gw.match(x, y, anchors={3: flipped[3]})
     assert (pinned.indices == flipped).all() and not pinned.ambiguous

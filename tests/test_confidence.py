@@ -5,13 +5,18 @@ import json
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import box, shuffled, turn
+from helpers import box, shuffled
+from scipy.stats import special_ortho_group
 from scipy.spatial.distance import cdist
 
 import gwmatch as gw
 from gwmatch.cli import main
 from gwmatch.datasets import graph_pair, mesh_pair
 from gwmatch.matching import confidence
+
+
+def turn(dim):
+    return special_ortho_group.rvs(dim, random_state=0)
 
 
 def matrices(*clouds):

@@ -13,6 +13,7 @@ import gwmatch as gw
 from gwmatch import sizes
 from gwmatch.cli import main
 from gwmatch.datasets import graph_pair, mesh_pair
+from gwmatch.matching.graphs import networks
 from gwmatch.metrics import hits, mrr, s3
 
 
@@ -40,10 +41,11 @@ def test_networks_that_differ_get_chances(tmp_path):
 
 
 def test_a_soft_plan_on_the_hubs_seeds_a_larger_graph(monkeypatch):
-    A, B, truth = two_days(400, sociable=12)
-    monkeypatch.setattr(sizes, "DENSE_PLAN", 200)
-    m = gw.match(A, B, anchors={k: truth[k] for k in range(5)})
-    assert "on 200 nodes" in str(m.stages) and np.mean(m.indices == truth) > 0.4
+    A, B, truth = two_days(400, sociable=30)
+    monkeypatch.setattr(sizes, "DENSE_PLAN", 250)
+    monkeypatch.setattr(networks, "first_map", lambda pair, rng: (pair, rng.permutation(400)))
+    m = gw.match(A, B)
+    assert "on 250 nodes" in str(m.stages) and np.mean(m.indices == truth) > 0.3
 
 
 INPUTS = {

@@ -64,7 +64,9 @@ def without_blanks(space: Space) -> Space:
         return space
     seen = x[~blank]
     probes = seen[:: len(seen) // 32 + 1]
-    spacing = torch.cdist(probes, seen).topk(FEW_BLANKS, largest=False).values[:, -1].median()
+    gaps = torch.cdist(probes, seen)
+    gaps[gaps == 0] = torch.inf  # repeated points, as among counts
+    spacing = gaps.topk(FEW_BLANKS, largest=False).values[:, -1].median()
     if seen.norm(dim=1).min() < 2 * spacing:
         return space
     return replace(space, weights=weights * ~blank / weights[~blank].sum())

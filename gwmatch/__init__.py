@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .api.barycenters import barycenter
     from .api.clustering import cluster
     from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
+    from .api.joint import match_many
     from .api.matching import match
     from .api.solving import solve
     from .files.collections import read_collection
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .gromov.solvers.mirror import LowRank
     from .results.clustering import Clustering
     from .results.coupling import Coupling
+    from .results.joint import JointMatching
     from .results.loading import load
     from .results.matching import Matching
     from .results.plot import plot_distances
@@ -33,6 +35,7 @@ __all__ = [
     "Coupling",
     "Entropic",
     "FrankWolfe",
+    "JointMatching",
     "LowRank",
     "Matching",
     "Solution",
@@ -45,6 +48,7 @@ __all__ = [
     "load",
     "lower_bound",
     "match",
+    "match_many",
     "metrics",
     "nearest",
     "nn",
@@ -61,6 +65,8 @@ _HOMES = {
     "nn": "nn",
     "ot": "ot",
     "match": "api.matching",
+    "match_many": "api.joint",
+    "JointMatching": "results.joint",
     "solve": "api.solving",
     "distance": "api.distances",
     "distance_interval": "api.distances",

@@ -6,8 +6,8 @@ import networkx as nx
 import numpy as np
 import pytest
 from helpers import box, shuffled
-from scipy.stats import special_ortho_group
 from scipy.spatial.distance import cdist
+from scipy.stats import special_ortho_group
 
 import gwmatch as gw
 from gwmatch.cli import main

@@ -13,6 +13,7 @@ from ..adapters.features import Features, check_alpha, own_features
 from ..adapters.frames import by_label
 from ..collection.items import Item, prepare
 from ..collection.pairs import Collection, Options
+from ..collection.reduction import reduced
 from ..gromov.solvers.base import Solver
 from ..matching.job import Job, checked
 from ..space import Space
@@ -35,6 +36,11 @@ def listed(items: Any, name: str) -> Named:
     if not (named := [(f"{name}[{key!r}]", item) for key, item in pairs]):
         raise ValueError(f"{name} is empty")
     return named
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ValueError("executor must be a Dask client or a concurrent.futures executor")
 
 
 def feature_tables(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> Sequence[Any]:
@@ -72,6 +78,7 @@ def collect(
     seed: int = 0,
     device: Any = None,
     dtype: Any = None,
+    size: int | None = None,
 ) -> Collection:
     check_alpha(alpha)
     job, names = Job.of(spaces[0], spaces[-1], seed, device, dtype), [name for name, _ in named]
@@ -87,7 +94,11 @@ def collect(
 
     def item(k: int) -> Item:
         try:
-            return prepare(spaces[k], None if own is None else own[k], normalize, names[k])
+            space, described = spaces[k], None if own is None else own[k]
+            if size is not None:
+                space, kept = reduced(space, size)
+                described = described and Features(*(part[kept.numpy()] for part in described))
+            return prepare(space, described, normalize, names[k])
         except ValueError as error:
             raise error if names[k] in str(error) else ValueError(f"{names[k]}: {error}") from None
 

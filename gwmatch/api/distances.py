@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .. import sizes
 from .._interrupts import whole_imports
 from .._limits import require_memory
 from .._threads import in_parallel
@@ -21,9 +23,11 @@ from ..gromov.solvers.frank_wolfe import FrankWolfe
 from ..matching.job import Job
 from ..matching.terms import read_terms
 from ..space import Space
-from .collections import Named, collect, listed
+from .collections import Named, check_executor, collect, listed
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, EdgeOptions, as_many
+
+LARGE_PAIR = 0.15  # seconds that a pair takes, if it is too large for one compiled call
 
 
 def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:
@@ -88,6 +92,7 @@ def pairwise_distances(
     items: Any,
     others: Any = None,
     *,
+    size: int | None = None,
     features: Any = None,
     alpha: float = 0.5,
     normalize: bool = False,
@@ -107,17 +112,32 @@ def pairwise_distances(
     Each is a list of inputs or a torch-geometric Batch. `features` is an attribute's name, or a
     list with an array for each item and then for each of the others. `executor` is a Dask client
     or a concurrent.futures executor. A run resumes from its `checkpoint` file. A `progress` bar
-    shows by default on a terminal.
+    shows by default on a terminal. `size` first reduces each item to at most that many weighted
+    points; up to 128, a pair takes under a millisecond.
     """
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ValueError("executor must be a Dask client or a concurrent.futures executor")
+    check_executor(executor)
+    if size is not None:
+        require_positive("size", size, Integral)
     first = listed(items, "items")
     named = first if others is None else first + listed(others, "others")
     entries = len(first) * (len(named) - len(first) or len(first))
     require_memory(9 * entries, f"a matrix of {entries:,} distances", "use gw.nearest, or blocks")
     spaces = as_many(named, EdgeOptions(weighted=weighted, length=length, strength=strength))
-    collection = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
+    if size is None and executor is None and progress is not False:
+        _foretell(spaces, entries / (2 if others is None else 1))
+    collection = collect(
+        named, spaces, features, alpha, normalize, solver, seed, device, dtype, size
+    )
     return fill(collection, None if others is None else len(first), executor, checkpoint, progress)
+
+
+def _foretell(spaces: list[Space], pairs: float) -> None:
+    small = np.mean([len(space) <= sizes.COMPILED for space in spaces])
+    if (minutes := pairs * (1 - small**2) * LARGE_PAIR / 60) >= 1:
+        message = (
+            "%s pairs will take about %.0f min; with size=100 (--size 100), a small part of that"
+        )
+        logging.getLogger("gwmatch").warning(message, f"{pairs:,.0f}", minutes)
 
 
 @whole_imports()

@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         check_outputs(args)
         from . import commands
 
-        getattr(commands, args.command)(args)
+        getattr(commands, args.command.replace("-", "_"))(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         if argv is None:  # the process is ours, and need not wait for threads that are still busy

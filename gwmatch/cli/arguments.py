@@ -17,6 +17,11 @@ COMMANDS = {
         "part.ply whole.ply --relax target -o part.coloured.ply -o all.npz",
         "atac.h5ad rna.h5ad --key X_lsi,X_pca --unbalanced 0.3 --json",
     ),
+    "match-many": (
+        "consistent maps among many files",
+        "bodies/*.obj -o vertices.csv",
+        "scans/*.ply --template 0 --merged whole.ply",
+    ),
     "distance": (
         "the distances between all pairs of files",
         "shapes/*.obj -o distances.csv --plot heat.png --checkpoint run.npz",
@@ -55,7 +60,7 @@ def parser() -> Parser:
     )
     main.add_argument("--version", action="version", version=f"gwmatch {__version__}")
     group = main.add_subparsers(required=True, metavar="command", dest="command")
-    match, distance, cluster, barycenter, demo = (
+    match, joint, distance, cluster, barycenter, demo = (
         group.add_parser(
             name,
             help=purpose,
@@ -69,10 +74,12 @@ def parser() -> Parser:
 
     match.add_argument("files", nargs=2, metavar="FILE", help="the source, then the target")
     cluster.add_argument("files", nargs=1, metavar="FILE")
-    for many in (distance, barycenter):
+    for many in (joint, distance, barycenter):
         many.add_argument("files", nargs="+", metavar="FILE", help="files, folders or TU data sets")
-    for command in (match, distance, cluster, barycenter):
-        forms = "CSV" if command is distance else "CSV, NPZ, GraphML or PLY; may be repeated"
+    for command in (match, joint, distance, cluster, barycenter):
+        forms = (
+            "CSV" if command in (joint, distance) else "CSV, NPZ, GraphML or PLY; may be repeated"
+        )
         forms = forms.replace(" or PLY", ", PLY or OBJ") if command is match else forms
         add = command.add_argument
         add(
@@ -83,13 +90,9 @@ def parser() -> Parser:
             metavar="FILE",
             help=f"{forms}; default: CSV on standard output",
         )
-        add(
-            "--plot",
-            action="append",
-            default=[],
-            metavar="FILE",
-            help="PNG, SVG or PDF" + ", or HTML" * (command is not distance),
-        )
+        if command is not joint:
+            kinds_of_plot = "PNG, SVG or PDF" + ", or HTML" * (command is not distance)
+            add("--plot", action="append", default=[], metavar="FILE", help=kinds_of_plot)
         add("--json", action="store_true", help="print the summary, and without -o the result")
 
     match.add_argument(
@@ -110,23 +113,30 @@ def parser() -> Parser:
     match.add_argument(
         "--candidates", type=int, metavar="K", help="list so many partners for each point"
     )
-    distance.add_argument("--checkpoint", metavar="FILE", help="save here, and resume from it")
-    distance.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+    joint.set_defaults(plot=[])
+    joint.add_argument("--template", type=int, help="its position, from 0; default: the largest")
+    joint.add_argument(
+        "--merged", metavar="FILE", help="a PLY of all points, each file in its pose"
+    )
+    for many in (joint, distance):
+        many.add_argument("--checkpoint", metavar="FILE", help="save here, and resume from it")
+        many.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+    distance.add_argument("--size", type=int, help="first reduce each file to so many points")
     cluster.add_argument("-k", type=int, required=True, help="how many groups")
     barycenter.add_argument("--size", type=int, default=100, help="its points; default: 100")
     for many in (distance, barycenter):
         many.add_argument("--normalize", action="store_true", help="ignore size")
-    for fused in (match, distance, barycenter):
+    for fused in (match, joint, distance, barycenter):
         fused.add_argument("--features", metavar="NAME", help="a node attribute to compare too")
         fused.add_argument(
             "--alpha",
             type=float,
-            default=None if fused is match else 0.5,
+            default=None if fused in (match, joint) else 0.5,
             help="the weight of structure against features; default: 0.5",
         )
     match.add_argument("--feature-files", nargs=2, metavar="FILE", help="or a table for each side")
 
-    for command in (match, distance, cluster, barycenter):
+    for command in (match, joint, distance, cluster, barycenter):
         reading = command.add_argument_group("reading")
         kinds = "points", "surface", "edges", "distances"
         reading.add_argument("--as", dest="kind", choices=kinds, help="what the tables hold")
@@ -156,10 +166,11 @@ def check_outputs(args: argparse.Namespace) -> None:
         return
     extra = [getattr(args, name, None) for name in ("anchors", "similarity", "checkpoint")]
     inputs = [*args.files, *extra, *(getattr(args, "feature_files", None) or ())]
-    plain = args.command == "distance"
+    plain = args.command in ("distance", "match-many")
     for paths, endings in (
         (args.output, RESULTS[: 1 if plain else 5 if args.command == "match" else 4]),
         (args.plot, PICTURES[: 4 - plain]),
+        (filter(None, [getattr(args, "merged", None)]), [".ply"]),
     ):
         for path in paths:
             check_output(path, endings, inputs)

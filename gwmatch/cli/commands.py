@@ -161,6 +161,28 @@ def match(args: Namespace) -> None:
     _deliver(args, save, m.plot, lines, summary, pairs)
 
 
+def match_many(args: Namespace) -> None:
+    names, spaces = _read(args, collections=True)
+    if args.merged:
+        check_output(args.merged, [".ply"], [space.path for space in spaces])
+        if any(space.points is None or space.points.shape[1] > 3 for space in spaces):
+            raise ValueError("--merged needs meshes, scans or slices")
+    options = _options(args, False, "template", "features", "alpha", "checkpoint")
+    with nullcontext() if args.scheduler is None else _client(args.scheduler) as executor:
+        joint = gw.match_many(_by_name(names, spaces), executor=executor, **options)
+    summary = {"names": names, "template": joint.template, "reliability": joint.reliability}
+    _deliver(
+        args,
+        lambda path: joint.save(path, names),
+        lambda path: None,
+        [str(joint)],
+        summary,
+        lambda: {"indices": joint.indices},
+    )
+    if args.merged:
+        Space.from_points(joint.merged()).save(args.merged)
+
+
 def cluster(args: Namespace) -> None:
     with stages():
         (space,) = _read(args)[1]
@@ -183,7 +205,7 @@ def distance(args: Namespace) -> None:
     names, spaces = _read(args, collections=True)
     if (n := len(spaces)) < 2:
         raise ValueError("distance needs two or more files")
-    options = _options(args, False, "features", "alpha", "normalize", "checkpoint")
+    options = _options(args, False, "features", "alpha", "normalize", "checkpoint", "size")
     with nullcontext() if args.scheduler is None else _client(args.scheduler) as executor:
         matrix = gw.pairwise_distances(_by_name(names, spaces), executor=executor, **options)
 

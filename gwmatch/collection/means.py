@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from .. import sizes
 from .._iterate import Step, iterate
 from .._kernels.guard import guarded
 from .._threads import in_parallel, one_thread
-from ..adapters.features import Features
+from ..adapters.features import Features, joined
 from ..gromov.multiscale import Cells
+from ..gromov.problem import Problem
 from ..linalg.matrices import Dense, Matrix
 from ..ot.core.exact import monotone
 from ..space import Space
@@ -66,15 +68,30 @@ def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
     return cost.clamp_(min=0).fill_diagonal_(0), Features(np.asarray(numbers), categories)
 
 
+def _loss(plan: Matrix, x: Item, y: Item, alpha: float) -> float:
+    plan = plan.to(torch.float64, CPU)
+    loss = float(Problem(x.measure(False, CPU), y.measure(False, CPU)).loss(plan))
+    if alpha == 1:
+        return loss
+    rows, cols = np.nonzero(mass := plan.dense().numpy())
+    paid = joined([x.features, y.features]).cost(rows, len(x) + cols) @ mass[rows, cols]
+    return alpha * loss + (1 - alpha) * float(paid)
+
+
 def _steps(given: Collection, shares: np.ndarray, mean: Mean) -> Iterator[Step[Mean]]:
-    """Each solve starts afresh, so a step can lose; the descent ends before it."""
-    n, best = len(given.items), np.inf
+    """A fresh solve may miss the plan that the mean was made of, so that plan competes with it."""
+    n, best, before = len(given.items), np.inf, list[Matrix]()
     while True:
         item = prepare(Space.from_matrix(mean[0]), mean[1], False, "the barycenter")
         every = Collection.of([*given.items, item], given.options)
         work = int(every.effort(n, np.arange(n)).sum() * 1e8)
-        losses, plans = zip(*in_parallel(lambda k, every=every: every.solve(n, k), range(n), work))  # type: ignore[misc]
-        if not (loss := float(shares @ losses)) < best:
+        solved = in_parallel(partial(every.solve, n), range(n), work)
+        for k, old in enumerate(before):
+            plan = old.take_rows(torch.from_numpy(item.positions).to(old.marginals()[0].device))
+            if (loss := _loss(plan, item, given.items[k], given.options.alpha)) < solved[k][0]:
+                solved[k] = loss, plan
+        if not (loss := float(shares @ [each for each, _ in solved])) < best:
             return
         yield Step(mean, torch.tensor(best := loss))
-        mean = _average(list(plans), given.items, shares)
+        before = [plan for _, plan in solved]
+        mean = _average(before, given.items, shares)

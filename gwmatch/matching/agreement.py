@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _kernels
@@ -17,10 +18,19 @@ LANDMARKS, BALLOTS = 128, 8
 
 def agreement(job: Job, outcome: Outcome, found: Tensor, tolerance: Tolerance) -> Tensor:
     """A soft plan holds its own doubt. A hard one hides it, so its points are placed again."""
-    placed = outcome.moved is not None or job.terms.descriptive
-    if is_hard(outcome) and not placed:
+    if outcome.moved is not None and tolerance.reach is not None:
+        return _by_motion(job, outcome.moved, found, tolerance.reach)
+    if is_hard(outcome) and not job.terms.descriptive:
         return _placed_again(job, found, tolerance)
     return _of_plan(job, outcome, found, tolerance)
+
+
+def _by_motion(job: Job, moved: NDArray, found: Tensor, reach: Tensor) -> Tensor:
+    """Whether the partner is near where the motion puts its point. Marginals may drag it away."""
+    points = job.spaces[1].points
+    assert points is not None
+    x, y = job.on_support(0, torch.from_numpy(moved)), job.on_support(1, points.detach())
+    return 1 / (1 + ((x - y[found]).norm(dim=1) / (reach[found] + 1e-300)) ** 4)
 
 
 def _of_plan(job: Job, outcome: Outcome, found: Tensor, tolerance: Tolerance) -> Tensor:

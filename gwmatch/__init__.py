@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import metrics, nn, ot
     from .api.barycenters import barycenter
     from .api.clustering import cluster
+    from .api.dictionaries import Dictionary, dictionary
     from .api.distances import distance, distance_interval, lower_bound, nearest, pairwise_distances
     from .api.joint import match_many
     from .api.matching import match
@@ -33,6 +34,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Clustering",
     "Coupling",
+    "Dictionary",
     "Entropic",
     "FrankWolfe",
     "JointMatching",
@@ -43,6 +45,7 @@ __all__ = [
     "Stage",
     "barycenter",
     "cluster",
+    "dictionary",
     "distance",
     "distance_interval",
     "load",
@@ -67,6 +70,8 @@ _HOMES = {
     "match": "api.matching",
     "match_many": "api.joint",
     "JointMatching": "results.joint",
+    "dictionary": "api.dictionaries",
+    "Dictionary": "api.dictionaries",
     "solve": "api.solving",
     "distance": "api.distances",
     "distance_interval": "api.distances",

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._interrupts import whole_imports
 from .._iterate import Run
 from ..adapters.points import neighbour_graph
-from ..collection.groups import of_graph, of_points
+from ..collection.groups import count_communities, of_graph, of_points
 from ..gromov.kmeans import kmeans
 from ..gromov.solvers.base import require_positive
 from ..matching.job import Job
@@ -33,7 +33,7 @@ NEIGHBOURS = 10  # at most, under metric="knn": more would bridge the gaps betwe
 @whole_imports()
 def cluster(
     x: Any,
-    k: int,
+    k: int | None = None,
     *,
     metric: Any = None,
     weighted: bool = True,
@@ -47,17 +47,23 @@ def cluster(
 
     A graph is cut into communities, with edge weights as strengths, and so is the graph of a cloud
     under `metric="knn"`. Anything else is cut so that the mean cost within groups is
-    least. Euclidean distances are squared, which gives k-means.
+    least. Euclidean distances are squared, which gives k-means. Without k, a graph gets as many
+    communities as its edges support.
     """
     (space,) = as_many([("x", x)], EdgeOptions(weighted=weighted, length=length, strength=strength))
     space = measured(space, metric, "x")
     job = Job.of(space, space, seed, device, dtype)
-    _check(k, len(job.weights[0]))
+    n = len(job.weights[0])
+    if k is not None:
+        _check(k, n)
     with job.running():
         if (links := _links(space)) is not None:
             kept = job.supports[0]
             links = links if kept is None else links[kept.cpu().numpy()][:, kept.cpu().numpy()]
-            run, unit = of_graph(job, links, k), 1.0
+            most = min(int(2 * n**0.5), n, MOST_GROUPS, MOST_MEMBERSHIPS // n)
+            run, unit = of_graph(job, links, k or count_communities(job.branch(), links, most)), 1.0
+        elif k is None:
+            raise ValueError("k is needed, except for graphs and under metric='knn'")
         else:
             plain = space.metric.name == "euclidean" and not space.cost_rank
             squared = measured(space, "sqeuclidean", "x") if plain else space

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from ..gromov.solvers.frank_wolfe import FrankWolfe
 from ..matching.job import Job
 from ..matching.terms import read_terms
 from ..space import Space
+from . import variants
 from .collections import Named, check_executor, collect, listed
 from .gradients import is_tracked, result_type, tracked_features, with_gradient
 from .inputs import PLAIN_EDGES, EdgeOptions, as_many
@@ -33,6 +35,18 @@ LARGE_PAIR = 0.15  # seconds that a pair takes, if it is too large for one compi
 def _pair(source: Any, target: Any, edges: EdgeOptions) -> tuple[Named, list[Space]]:
     named = [("source", source), ("target", target)]
     return named, as_many(named, edges)
+
+
+def _unbatched(source: Any, target: Any, features: Any, cost: Any) -> Iterator[tuple]:
+    """Whatever has three axes has an entry for each pair, and the rest is shared by all."""
+    paired = isinstance(features, tuple | list)
+    parts = source, target, cost, *(features if paired else ())
+    counts = {len(part) for part in parts if getattr(part, "ndim", 0) == 3}
+    if len(counts) > 1 or 0 in counts:
+        raise ValueError(f"batches must be of one size that is not 0, not {sorted(counts)}")
+    for k in range(counts.pop()):
+        x, y, M, *own = (part[k] if getattr(part, "ndim", 0) == 3 else part for part in parts)
+        yield x, y, tuple(own) if paired else features, M
 
 
 def _holds_tensors(space: Space) -> bool:
@@ -47,6 +61,10 @@ def distance(
     features: Any = None,
     cost: Any = None,
     alpha: float = 0.5,
+    mass: float | None = None,
+    relax: str | None = None,
+    unbalanced: float | None = None,
+    loss: str = "square",
     normalize: bool = False,
     solver: Solver | None = None,
     weighted: bool = True,
@@ -62,9 +80,29 @@ def distance(
     `normalize` first scales each to a root mean square of 1. `features`, a `cost` between the two
     sides and `alpha` make the loss fused. The result is a float; or a tensor, if points or costs
     are tensors or if weights, features or `cost` require grad.
+
+    `mass`, `relax` and `unbalanced` are as in `solve`. `loss="kl"` compares costs by their
+    Kullback-Leibler divergence. Arrays of shape (B, n, d) are batches, and give B distances.
     """
+    relaxation: dict[str, Any] = {"mass": mass, "relax": relax, "unbalanced": unbalanced}
+    machine: dict[str, Any] = {"solver": solver, "seed": seed, "device": device, "dtype": dtype}
+    if any(getattr(side, "ndim", 0) == 3 for side in (source, target)):
+        shared = {"alpha": alpha, "loss": loss, "normalize": normalize, **machine, **relaxation}
+        found = [
+            distance(x, y, features=f, cost=M, **shared)
+            for x, y, f, M in _unbatched(source, target, features, cost)
+        ]
+        return torch.stack(found) if torch.is_tensor(found[0]) else np.array(found)
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     named, spaces = _pair(source, target, edges)
+    relaxed = any(value is not None for value in relaxation.values())
+    if loss != "square":
+        if loss != "kl" or relaxed or features is not None or cost is not None:
+            raise ValueError("loss must be 'square', or 'kl' with no other terms")
+        return variants.kl_loss(spaces, normalize, **machine) ** 0.5
+    if relaxed:
+        given = {"features": features, "cost": cost, "alpha": alpha}
+        return variants.relaxed(spaces, normalize, **given, **relaxation, **machine)
     pair = collect(named, spaces, features, alpha, normalize, solver, seed, device, dtype)
     x, y = spaces
     terms = read_terms(x, y, None if alpha == 1 else features, alpha, cost=cost)
@@ -83,8 +121,8 @@ def distance(
     with job.running():
         value, plan = pair.in_order(0, 1, job.device, (len(spaces[0]), len(spaces[1])))
         plan, vertex = job.restrict(plan), solver is None or isinstance(solver, FrankWolfe)
-    loss = with_gradient(job, plan, value, tracked * (alpha < 1), vertex, normalize)
-    return root(loss).to(result)
+    square = with_gradient(job, plan, value, tracked * (alpha < 1), vertex, normalize)
+    return root(square).to(result)
 
 
 @whole_imports()

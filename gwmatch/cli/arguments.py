@@ -122,7 +122,7 @@ def parser() -> Parser:
         many.add_argument("--checkpoint", metavar="FILE", help="save here, and resume from it")
         many.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
     distance.add_argument("--size", type=int, help="first reduce each file to so many points")
-    cluster.add_argument("-k", type=int, required=True, help="how many groups")
+    cluster.add_argument("-k", type=int, help="how many groups; a graph can do without")
     barycenter.add_argument("--size", type=int, default=100, help="its points; default: 100")
     for many in (distance, barycenter):
         many.add_argument("--normalize", action="store_true", help="ignore size")

@@ -69,6 +69,41 @@ def partition(links: Matrix, groups: Tensor, k: int) -> Run[Tensor]:
     return iterate(hard(groups), 0, 0.0, 1.0)
 
 
+def filled(links: csr_array, memberships: Tensor, seed: int) -> Tensor:
+    """Each empty group takes one side of the best cut of another, by modularity."""
+    labels, k = memberships.argmax(1).cpu().numpy(), memberships.shape[1]
+    degrees = links.sum(1)
+
+    def cut(group: int) -> tuple[float, NDArray]:
+        nodes = np.flatnonzero(labels == group)
+        inner = links[nodes][:, nodes]
+        if len(nodes) < 4 or not inner.nnz:
+            return -np.inf, nodes
+        order = embedding(inner, 2, seed)[:, -2].argsort(stable=True)
+        side = np.zeros(len(nodes), bool)
+        side[order[: len(nodes) // 2]] = True
+        for _ in range(3):  # nodes go where they have most edges, beyond what degrees explain
+            own = inner.sum(1)
+            pull = inner @ (2.0 * side - 1) - own * (own @ (2.0 * side - 1)) / own.sum()
+            side = pull > 0 if 1 < (pull > 0).sum() < len(nodes) - 1 else side
+        expected = degrees[nodes][side].sum() * degrees[nodes][~side].sum() / degrees.sum()
+        return float(expected - inner[side][:, ~side].sum()), nodes[side]
+
+    empty = np.setdiff1d(np.arange(k), labels)
+    cuts = {group: cut(group) for group in np.unique(labels)} if len(empty) else {}
+    for new in empty:
+        old = max(cuts, key=lambda group: cuts[group][0])
+        if cuts[old][0] == -np.inf:
+            break
+        nodes = cuts[old][1]
+        labels[nodes] = new
+        rows = torch.from_numpy(nodes).to(memberships.device)
+        memberships[rows, new] += memberships[rows, old]
+        memberships[rows, old] = 0
+        cuts |= {group: cut(group) for group in (old, new)}
+    return memberships
+
+
 def descend(links: Matrix, q: Tensor, coldness: float) -> Iterator[Step[Tensor]]:
     """Entropic steps on memberships. The loss is per unit of edge weight, and 0 for one group."""
     degrees = links.marginals()[0]

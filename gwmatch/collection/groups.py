@@ -27,7 +27,7 @@ def of_points(job: Job, points: Tensor, weights: Tensor, k: int) -> Run[Tensor]:
     return kmeans(Measure(cost, weights).scaled(1.0, job.dtype), k, job.rng)
 
 
-def of_graph(job: Job, links: csr_array, k: int) -> Run[Tensor]:
+def of_graph(job: Job, links: csr_array, k: int, fill: bool = True) -> Run[Tensor]:
     """Directions and loops are ignored."""
     arcs = (links + links.T).tocoo()
     real, n = (arcs.row != arcs.col) & (arcs.data > 0), links.shape[0]
@@ -52,4 +52,24 @@ def of_graph(job: Job, links: csr_array, k: int) -> Run[Tensor]:
         starts += [spectral(True)] if n <= PLAIN_NODES else []
     entries = Sparse.from_scipy(links).to(job.dtype, job.device)
     runs = (communities.partition(entries, start.state.argmax(1), k) for start in starts)
-    return min(runs, key=lambda run: float(run.loss))
+    best = min(runs, key=lambda run: float(run.loss))
+    if not fill or best.state.argmax(1).unique().numel() == k:
+        return best
+    state = communities.filled(links, best.state, job.rng.initial_seed())
+    hard = torch.nn.functional.one_hot(state.argmax(1), k).to(state)
+    return Run(state, next(communities.descend(entries, hard, 1)).loss, best.status, best.history)
+
+
+def count_communities(job: Job, links: csr_array, most: int) -> int:
+    """The number that describes the graph most briefly: its edges, and each node's group."""
+    edges = (links + links.T).nnz / 2
+    lengths, k = {1: 0.0}, 2
+    while k <= most and k < 3 * min(lengths, key=lengths.__getitem__) + 2:
+        run = of_graph(job, links, k, fill=False)
+        sizes = run.state.argmax(1).unique(return_counts=True)[1].double().cpu().numpy()
+        length = edges * float(run.loss) - sizes @ np.log(sizes / sizes.sum())
+        lengths[len(sizes)] = min(
+            length + len(sizes) * np.log(edges), lengths.get(len(sizes), np.inf)
+        )
+        k += k // 4 + 1
+    return min(lengths, key=lengths.__getitem__)

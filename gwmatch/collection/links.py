@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ..files import packing
-from ..files.spaces import to_space
+from ..files.spaces import to_space, unpack
 from ..files.writing import replacing
 from ..results.coupling import on_cpu
 from ..results.matching import Matching
@@ -35,8 +35,16 @@ class Link(NamedTuple):
     rigid: NDArray  # whether they moved as a whole
 
 
+def _packed(space: Space) -> dict[str, NDArray]:
+    """As plain arrays, which can go to another process."""
+    return packing.pack({"space": packing.from_space(space)})
+
+
 def _link(matcher: Matcher, source: Space | dict, target: Space | dict, features: Any) -> Link:
-    x, y = (side if isinstance(side, Space) else to_space(side) for side in (source, target))
+    x, y = (
+        side if isinstance(side, Space) else to_space(unpack(side)["space"])
+        for side in (source, target)
+    )
     m = matcher(x, y, features=features)
     rigid = m.strategy in ("scans", "slices")
     moved = np.zeros((len(x), 0))
@@ -89,14 +97,14 @@ class Links(dict[Ends, Link]):
         return None if self.features is None else tuple(self.features[k] for k in ends)
 
     def _submit(self, ends: Ends) -> Any:
-        sides = (packing.from_space(self.spaces[k]) for k in ends)
+        sides = (_packed(self.spaces[k]) for k in ends)
         return self.executor.submit(_link, self.matcher, *sides, self._of(ends))
 
     def resume(self, path: str | os.PathLike, settings: str) -> None:
         """Take over what the file holds, and keep it up to date from now on."""
         digest = blake2b(settings.encode(), digest_size=16)
         for k, space in enumerate(self.spaces):
-            for part in packing.pack(packing.from_space(space)).values():
+            for part in _packed(space).values():
                 digest.update(part.tobytes())
             if self.features is not None:
                 table = self.features[k]

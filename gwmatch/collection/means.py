@@ -33,12 +33,12 @@ def mean_space(given: Collection, shares: np.ndarray, size: int) -> Mean:
     """It starts from the items that are heaviest, and then nearest in size."""
     firsts = np.lexsort(np.stack([[abs(len(x) - size) for x in given.items], -shares]))[:STARTS]
     with one_thread(), torch.no_grad(), guarded():
-        starts = (_resampled(given.items[k], size) for k in firsts)
+        starts = (resampled(given.items[k], size) for k in firsts)
         runs = [iterate(_steps(given, shares, start), STEPS, TOL, 0.0) for start in starts]
     return min(runs, key=lambda run: float(run.loss)).state
 
 
-def _resampled(item: Item, size: int) -> Mean:
+def resampled(item: Item, size: int) -> Mean:
     """Runs of neighbouring points that have equal mass."""
     measure = item.measure(True, CPU)
     even, order = torch.full((size,), 1 / size).double(), Cells(measure, 4 * size).order

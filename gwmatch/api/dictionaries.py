@@ -1,0 +1,67 @@
+"""`dictionary`: a few spaces whose mixtures come close to many."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .. import sizes
+from .._interrupts import whole_imports
+from .._iterate import iterate
+from .._threads import one_thread
+from ..collection.dictionaries import Mixtures, descend, first_atoms
+from ..collection.pairs import Collection
+from ..gromov.solvers.base import require_positive
+from .collections import collect, listed
+from .inputs import PLAIN_EDGES, as_many
+
+STEPS, TOL = 20, 1e-2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dictionary:
+    """`atoms` are (k, size, size) costs. `codes` has each item's shares of them, which sum to 1."""
+
+    atoms: NDArray
+    codes: NDArray
+    loss: float  # the mean squared distance from an item to its mixture
+    normalize: bool
+
+    def __repr__(self) -> str:
+        count, size, _ = self.atoms.shape
+        return f"Dictionary({count} atoms of {size} points, loss {self.loss:.4g})"
+
+    @whole_imports()
+    def unmix(self, items: Any) -> NDArray:
+        """The codes of new items: (items, atoms)."""
+        return _fitted(_collected(items, self.normalize), self.atoms, learn=False).codes
+
+
+def _collected(items: Any, normalize: bool) -> Collection:
+    named = listed(items, "items")
+    return collect(named, as_many(named, PLAIN_EDGES), None, 1.0, normalize, device="cpu")
+
+
+@one_thread()
+def _fitted(given: Collection, atoms: NDArray, learn: bool) -> Mixtures:
+    return iterate(descend(given, atoms, learn), STEPS, TOL, 0.0).state
+
+
+@whole_imports()
+def dictionary(items: Any, k: int, size: int = 20, *, normalize: bool = False) -> Dictionary:
+    """Learn k costs on `size` points, whose mixtures have the least mean squared `distance`.
+
+    The method is that of Vincent-Cuaz et al. (2021), with exact steps on codes and atoms.
+    """
+    require_positive("k", k, Integral)
+    require_positive("size", size, Integral)
+    if size > sizes.COMPILED:
+        raise ValueError(f"size must be at most {sizes.COMPILED}, not {size:,}")
+    given = _collected(items, normalize)
+    if k > len(given.items):
+        raise ValueError(f"k must be at most the number of items, {len(given.items)}, not {k}")
+    atoms, codes, losses = _fitted(given, first_atoms(given, k, size), learn=True)
+    return Dictionary(atoms, codes, float(losses.mean()), normalize)

@@ -20,6 +20,10 @@ class Dataset(NamedTuple):
     items: dict[Any, Any]  # by name
     classes: NDArray | None
 
+    def __repr__(self) -> str:
+        kinds = "" if self.classes is None else f" in {len(np.unique(self.classes))} classes"
+        return f"Dataset({len(self.items):,} items{kinds})"
+
 
 def is_collection(path: Path) -> bool:
     if decoding.ending(path) == ".npy":

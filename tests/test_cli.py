@@ -108,7 +108,7 @@ def test_errors_are_one_line(here, capsys, line, cause):
 
 def test_a_wrong_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["cluster", "a.csv"])
+        main(["cluster", "a.csv", "-k", "many"])
     assert capsys.readouterr().err.count("\n") == 1
 
 

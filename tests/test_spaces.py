@@ -113,7 +113,7 @@ BAD = [
     (torch.tensor(with_value(np.nan)), "NaN in row 7"),
     (np.zeros((0, 3)), "empty"),
     (np.zeros(5), "shape"),
-    (np.zeros((2, 2, 2)), "shape"),
+    (np.zeros((2, 2, 2, 2)), "shape"),
     ([[1, 2], [3]], "real numbers"),
     ([["a", "b"]], "real numbers"),
     (box() * 1j, "real numbers"),

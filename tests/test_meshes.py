@@ -117,7 +117,7 @@ def test_a_flat_shape_keeps_its_winding():
 def test_a_true_symmetry_is_reported_and_an_anchor_settles_it():
     source, target = creature(PROPELLER), creature(PROPELLER, 1)
     m = gw.match(source, target)
-    assert m.ambiguous and "ambiguous" in repr(m) and m.confidence.mean() < 0.8
+    assert m.ambiguous and "ambiguous" in repr(m) and m.confidence.mean() < 0.7
     errors = sorted(error_in_place(source, target, each) for each in (m, *m.alternatives))
     assert len(errors) == 3 and errors[0] < 2 and errors[1] > 10
     tip = int(source.vertices[:, 0].argmax())

@@ -30,8 +30,8 @@ class RunnerUp:
 
     @property
     def odds(self) -> float:
-        """Against the winner's 1."""
-        return HOPELESS ** max(log(max(self.behind, 1e-30)) / log(self.limit), 0)
+        """Against the winner's 1. They fall like a Gaussian, since a small lead is only noise."""
+        return HOPELESS ** (max(log(max(self.behind, 1e-30)) / log(self.limit), 0) ** 2)
 
     def __call__(self, job: Job) -> Outcome:
         return self.finish(job)

@@ -54,7 +54,7 @@ def _host(values: Tensor) -> NDArray:
 def _has_depths(x: Tensor) -> bool:
     """Whether rows are amounts, of which more was measured in some."""
     lengths = x.norm(dim=1)
-    return bool(x.min() >= 0 and lengths.std() > DEPTHS * lengths.mean())
+    return bool(x.min() >= 0 and lengths.std(correction=0) > DEPTHS * lengths.mean())
 
 
 def _denoised(x: Tensor) -> Tensor:

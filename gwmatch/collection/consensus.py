@@ -17,19 +17,13 @@ from .._kernels.trees import nearest
 from ..linalg.matrices import Sparse
 from ..linalg.procrustes import procrustes
 from ..matching.tolerance import NEAR
-from ..results.coupling import on_cpu
-from ..results.joint import Placed
+from ..results.joint import Placed, points_of
 from ..space import Space
 from .links import Link, Links
 
 RELAYS, MOST_RELAYS = 3, 12  # other items that each is matched to; and while it is not trusted
 TRUSTED = 0.5
 AGREED = 0.5  # routes that put this share of the points in one place are one arrangement
-
-
-def _points(space: Space) -> NDArray:
-    assert space.points is not None
-    return on_cpu(space.points).astype(float)
 
 
 def place_all(links: Links, template: int) -> list[Placed]:
@@ -39,7 +33,7 @@ def place_all(links: Links, template: int) -> list[Placed]:
     own = spaces[template]
     spatial = any(links[k, template].moved.size for k in others)
     size = len(own)
-    home = Placed(np.arange(size), np.ones(size), 1.0, _points(own) if spatial else None)
+    home = Placed(np.arange(size), np.ones(size), 1.0, points_of(own) if spatial else None)
     placed = {template: home}
     routes = {k: [_route(spaces[k], links[k, template], own, home)] for k in others}
     placed |= {k: _vote(routes[k], own) for k in others}
@@ -68,7 +62,7 @@ def _route(source: Space, link: Link, relay: Space, onward: Placed) -> Placed:
         return Placed(slots, sure, reliability, None)
     if not link.moved.size:  # nothing was found that moves one onto the other
         return Placed(slots, 0 * sure, 0.0, onward.places[link.indices])
-    there = _points(relay)
+    there = points_of(relay)
     if not link.rigid:
         near = nearest(link.moved, there, 1)[1][:, 0]
         straight = np.array_equal(there, onward.places)
@@ -84,7 +78,7 @@ def _vote(routes: Sequence[Placed], template: Space) -> Placed:
     spatial = routes[0].places is not None
     if spatial:
         places = np.stack([route.places for route in routes if route.places is not None])
-        reach = NEAR * np.linalg.norm(np.ptp(_points(template), axis=0))
+        reach = NEAR * np.linalg.norm(np.ptp(points_of(template), axis=0))
         alike = np.stack([np.linalg.norm(places - x, axis=2) <= reach for x in places])
     else:
         slots = np.stack([route.slots for route in routes])
@@ -105,7 +99,7 @@ def _vote(routes: Sequence[Placed], template: Space) -> Placed:
     leading = np.einsum("abi,bi->ai", alike, say).argmax(0)
     say *= alike[leading, :, np.arange(len(leading))].T
     mean = np.einsum("ai,aik->ik", say, places) / (say.sum(0)[:, None] + 1e-300)
-    slots = np.where(routes[best].slots < 0, -1, nearest(mean, _points(template), 1)[1][:, 0])
+    slots = np.where(routes[best].slots < 0, -1, nearest(mean, points_of(template), 1)[1][:, 0])
     return Placed(slots, say.sum(0).clip(max=allies.sum()) / allies.sum(), reliability, mean)
 
 

@@ -10,7 +10,7 @@ from .. import _kernels
 from ..factorize import at_even_steps
 from ..linalg.matrices import Sparse, row_blocks, wide
 from .job import Job, Outcome
-from .tolerance import Tolerance, is_hard
+from .tolerance import Tolerance
 
 PAIRS = 20_000_000  # that are looked at, at most; beyond this, samples stand for the rest
 LANDMARKS, BALLOTS = 128, 8
@@ -20,7 +20,9 @@ def agreement(job: Job, outcome: Outcome, found: Tensor, tolerance: Tolerance) -
     """A soft plan holds its own doubt. A hard one hides it, so its points are placed again."""
     if outcome.moved is not None and tolerance.reach is not None:
         return _by_motion(job, outcome.moved, found, tolerance.reach)
-    if is_hard(outcome) and not job.terms.descriptive:
+    plan = outcome.plan
+    vertex = isinstance(plan, Sparse) and len(plan.values) <= sum(plan.shape)
+    if vertex and not job.terms.descriptive:
         return _placed_again(job, found, tolerance)
     return _of_plan(job, outcome, found, tolerance)
 

@@ -16,11 +16,6 @@ NEAR = 0.05  # of the diameter, of the root of the area, or of the cells
 SAMPLE = 256  # cells that show how far that share reaches
 
 
-def is_hard(outcome: Outcome) -> bool:
-    plan = outcome.plan
-    return isinstance(plan, Sparse) and len(plan.values) <= sum(plan.shape)
-
-
 @dataclass(frozen=True)
 class Tolerance:
     """For the target's points that have weight. Without coordinates, only the very one will do."""

@@ -92,7 +92,7 @@ class JointMatching:
 
         moved = None
         if here.places is not None and there.places is not None and (here.rigid or there.rigid):
-            moved = _pose(there.places, _points(y))(here.places)
+            moved = _pose(there.places, points_of(y))(here.places)
         return Matching(
             *(
                 Coupling(plan),
@@ -118,7 +118,7 @@ class JointMatching:
         """
         sides = zip(self.poses, self.items, self.indices)
         return np.stack(
-            [np.where(k[:, None] < 0, np.nan, pose(_points(x))[k]) for pose, x, k in sides]
+            [np.where(k[:, None] < 0, np.nan, pose(points_of(x))[k]) for pose, x, k in sides]
         )
 
     @cached_property
@@ -127,13 +127,13 @@ class JointMatching:
         if any(placed.places is None for placed in self._placed):
             raise ValueError("poses need meshes, scans or slices that were placed in space")
         return [
-            _pose(_points(item), np.asarray(placed.places), placed.rigid)
+            _pose(points_of(item), np.asarray(placed.places), placed.rigid)
             for item, placed in zip(self.items, self._placed)
         ]
 
     def merged(self) -> NDArray:
         """The points of all items in turn, each in its pose."""
-        return np.concatenate([pose(_points(x)) for pose, x in zip(self.poses, self.items)])
+        return np.concatenate([pose(points_of(x)) for pose, x in zip(self.poses, self.items)])
 
     def save(self, path: str | PathLike | TextIO, names: Sequence[str] | None = None) -> None:
         """A CSV with a column for each item, and a row for each point of the template."""
@@ -150,7 +150,7 @@ class JointMatching:
         writer.writerows(zip(*columns))
 
 
-def _points(space: Space) -> NDArray:
+def points_of(space: Space) -> NDArray:
     assert space.points is not None
     return on_cpu(space.points).astype(float)
 

@@ -156,3 +156,21 @@ def test_communities_are_counted_and_spare_groups_are_real():
     assert min(gw.cluster(graph, 8).sizes) > 1
     with pytest.raises(ValueError, match="k is needed"):
         gw.cluster(box())
+
+
+@pytest.mark.parametrize("n, density", [(24, 0.5), (40, 0.5), (80, 0.1), (120, 0.3)])
+def test_the_distance_of_noisy_dense_graphs_is_at_most_that_of_the_planted_map(n, density):
+    rng = np.random.default_rng(n)
+    x = nx.to_numpy_array(nx.gnp_random_graph(n, density, seed=n))
+    flipped = np.triu(rng.random((n, n)) < 0.1 * density, 1)
+    y = abs(x - flipped - flipped.T)
+    planted = np.sqrt(np.mean((x - y) ** 2))
+    order = rng.permutation(n)
+    found = gw.distance(gw.Space.from_matrix(x), gw.Space.from_matrix(y[order][:, order]))
+    assert found <= 1.01 * planted
+
+
+def test_the_barycenter_of_two_random_graphs_is_about_halfway():
+    graphs = [nx.gnp_random_graph(40, 0.5, seed=seed) for seed in (1, 2)]
+    mean = gw.barycenter(graphs, size=40)
+    assert max(gw.distance(mean, graph) for graph in graphs) < 0.6 * gw.distance(*graphs)

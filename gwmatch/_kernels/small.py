@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import sizes
+from .annealing import _anneal
 from .pins import PINS, REGIONS, TERMS, _pin
 from .simplex import entries, exact, staircase
 from .vertices import _descend, _loss, _narrow
@@ -16,6 +17,7 @@ RIVAL = 1.08  # a second start descends too if its loss is within this factor of
 FEW, MANY = 170, 4096  # plans with fewer entries try every start, and those with more try four
 BEAM, PINNED = 8, 4  # sets of pins that are kept, and the most that descend between copies
 TRUST = 0.1  # pins descend if their mismatch is below this share of the loss so far
+BLIND = 0.5  # a soft start is tried if the costs correlate less than this under all the others
 NOISE = 1e-6  # of float32, in a loss between costs of unit size
 
 
@@ -37,7 +39,7 @@ class Solved(NamedTuple):
 
 
 def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = np.inf) -> Solved:
-    """The best few monotone starts descend, and then pins if they fit far better than those ended.
+    """The best few monotone starts descend, then a soft one and pins, if those can do better.
 
     With a `limit` on the loss of two equally large costs of unit size, only pins descend, and only
     while they are within it.
@@ -82,24 +84,32 @@ def _features(shelf: Shelf, sx: int, sy: int, weight: float, M: NDArray) -> floa
 
 @exact
 def _lay_out(shelf: Shelf, x: int, y: int, alpha: float, room: tuple) -> tuple:
-    """The costs as given; narrowed to a unit of loss; and in that unit, what no plan changes."""
+    """The costs as given; narrowed to a unit of loss; and three losses.
+
+    In that unit, what no plan changes and what the costs' sizes alone leave. As given, the loss
+    of a start that is `BLIND`.
+    """
     (sx, A, a), (sy, B, b), (_, reals, narrow, wide, _, _) = _side(shelf, x), _side(shelf, y), room
     n, m = len(a), len(b)
     tall, width = (n + 3) // 4 * 4, (m + 7) // 8 * 8
-    A32, B32 = _table(narrow[0], n, tall)[0], _table(narrow[1], m, width)[0]
+    A32, B32 = _table(narrow[0], n, tall)[0], _table(narrow[1], width, width)[0]
     M32, M = _table(narrow[2], n, width)[0], _table(wide, n, m)[0]
     scratch = _table(narrow[3], tall, width)[0], _table(narrow[4], n, width)[0]
     mean_a, square_a, size_a = _narrow(A, a, A32, reals[2])
     mean_b, square_b, size_b = _narrow(B, b, B32, reals[3])
     largest = _features(shelf, sx, sy, 1 - alpha, M) if alpha < 1 else 0.0
     unit = max(4 * alpha * size_a * size_b, largest, 1e-300)
+    blind = 0.0
     for i in range(n * (alpha < 1)):
         for j in range(m):
             M32[i, j] = M[i, j] / unit
+            blind += a[i] * b[j] * M[i, j]
         for k in range(n):
             A32[i, k] *= 4 * alpha * size_a * size_b / unit
     constant = alpha * (square_a + square_b - 2 * mean_a * mean_b) / unit
-    return (A, B, M), (A32, B32, M32), scratch, constant, (size_a - size_b) ** 2 / unit
+    variances = max(square_a - mean_a**2, 0) * max(square_b - mean_b**2, 0)
+    blind += constant * unit - BLIND * 2 * alpha * np.sqrt(variances)
+    return (A, B, M), (A32, B32, M32), scratch, (constant, (size_a - size_b) ** 2 / unit, blind)
 
 
 @exact
@@ -133,28 +143,34 @@ def solve_each(
     pins, copies = whole[4, :PINS], limit < np.inf
     for pair in range(len(xs)):
         x, y = xs[pair], ys[pair]
-        (A, B, M), costs, scratch, constant, unequal = _lay_out(shelf, x, y, alpha, room)
+        (A, B, M), costs, scratch, (constant, unequal, blind) = _lay_out(shelf, x, y, alpha, room)
         n, m, work = len(A), len(B), (tree, flow, reals[5], plan, kept, *scratch)
+        best, first, bound = np.inf, np.inf, 0.0
         for k in range(STARTS * (not copies)):
             _monotone(shelf, x, y, k, tree, flow)
             count = entries(n, m, tree, flow, rows, cols, mass)
             losses[k] = _loss(A, B, M, alpha, rows[:count], cols[:count], mass[:count]) + 1e-300
-        marks = pins, whole[5], whole[6, :REGIONS], reals[7]
-        _pin(costs[0], reals[2, :n], costs[1], reals[3, :m], beam, beams[1], marks)
-        best, pinned = np.inf, 0
-        for turn in range(STARTS + PINNED):
-            k = -1 if copies or pinned else _next_start(losses, turn, n * m)
-            if k < 0:
-                worth = 4 * (best - unequal + NOISE) * TRUST
-                if (
-                    alpha < 1
-                    or pinned == (PINNED if copies else 1)
-                    or not beam[pinned, PINS] < TERMS * worth
-                ):
+            first = min(first, losses[k])
+            for e in range(count * (k == 0)):  # equal eccentricities: about the least possible
+                bound += mass[e] * (reals[2, rows[e]] - reals[3, cols[e]]) ** 2
+        for turn in range(STARTS * (not copies)):
+            start = _next_start(losses, turn, n * m)
+            if start < 0:
+                break
+            _monotone(shelf, x, y, start, tree, flow)
+            best = min(best, _descend(costs, m, constant, np.int64(0), best, limit / 4, work))
+        if not copies and first > blind and n * m >= FEW:
+            _anneal(costs, _side(shelf, x)[2], _side(shelf, y)[2], plan, (*scratch, flow))
+            _monotone(shelf, x, y, np.int64(0), tree, flow)
+            best = min(best, _descend(costs, m, constant, n, best, limit / 4, work))
+        if alpha == 1 and bound < 1.5 * (best - unequal + NOISE) * TRUST:
+            marks = pins, whole[5], whole[6, :REGIONS], reals[7]
+            _pin(costs[0], reals[2, :n], costs[1], reals[3, :m], beam, beams[1], marks)
+            for k in range(PINNED if copies else 1):
+                if not beam[k, PINS] < TERMS * 4 * (best - unequal + NOISE) * TRUST:
                     break
                 for p in range(PINS):
-                    rows[p], cols[p], mass[p] = pins[p], int(beam[pinned, p]), 1 / PINS
-                pinned += 1
-            _monotone(shelf, x, y, max(k, 0), tree, flow)
-            best = min(best, _descend(costs, constant, PINS * (k < 0), best, limit / 4, work))
+                    rows[p], cols[p], mass[p] = pins[p], int(beam[k, p]), 1 / PINS
+                _monotone(shelf, x, y, np.int64(0), tree, flow)
+                best = min(best, _descend(costs, m, constant, len(pins), best, limit / 4, work))
         out[pair] = _loss(A, B, M, alpha, kept[0][: n + m], kept[1][: n + m], kept[2][: n + m])

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from .simplex import entries, exact, pivot, reprice
 
-TOL = 2e-3  # a step that gains less than this share of the loss is the last
+TOL = 5e-3  # a step that gains less than this share of the loss is the last
 MOST_STEPS = 100
+FIRST, LATER = 0.3, 0.03  # the share of the loss that a pair must gain to enter a step's plan
 f32 = np.float32
 
 
@@ -32,27 +33,38 @@ def _loss(
 
 
 @exact
+def _clear(table: NDArray) -> None:
+    for i in range(table.shape[0]):
+        for j in range(table.shape[1]):
+            table[i, j] = 0
+
+
+@exact
+def _subtract_product(left: NDArray, right: NDArray, out: NDArray) -> None:
+    """The inner axis is padded to a multiple of 4."""
+    for k in range(0, len(right), 4):
+        s0, s1, s2, s3 = right[k], right[k + 1], right[k + 2], right[k + 3]
+        for i in range(len(left)):
+            row, a0, a1, a2, a3 = out[i], left[i, k], left[i, k + 1], left[i, k + 2], left[i, k + 3]
+            for j in range(out.shape[1]):
+                row[j] -= (a0 * s0[j] + a1 * s1[j]) + (a2 * s2[j] + a3 * s3[j])
+
+
+@exact
 def _gradient(
     A: NDArray, B: NDArray, M: NDArray, plan: tuple, count: int, spread: NDArray, out: NDArray
 ) -> None:
-    """`M - A P B`. Rows of B and of the outputs are padded, and so are the rows of `spread`."""
-    (rows, cols, mass), n, width = plan, len(out), out.shape[1]
-    for i in range(len(spread)):
-        for j in range(width):
-            spread[i, j] = 0
+    """`M - A P B`, on padded tables."""
+    (rows, cols, mass), width = plan, out.shape[1]
+    _clear(spread)
     for e in range(count):
         row, other, share = spread[rows[e]], B[cols[e]], f32(mass[e])
         for j in range(width):
             row[j] += share * other[j]
-    for i in range(n):
+    for i in range(len(out)):
         for j in range(width):
             out[i, j] = M[i, j]
-    for k in range(0, n, 4):
-        s0, s1, s2, s3 = spread[k], spread[k + 1], spread[k + 2], spread[k + 3]
-        for i in range(n):
-            row, a0, a1, a2, a3 = out[i], A[i, k], A[i, k + 1], A[i, k + 2], A[i, k + 3]
-            for j in range(width):
-                row[j] -= (a0 * s0[j] + a1 * s1[j]) + (a2 * s2[j] + a3 * s3[j])
+    _subtract_product(A, spread, out)
 
 
 @exact
@@ -74,7 +86,7 @@ def _narrow(cost: NDArray, w: NDArray, out: NDArray, means: NDArray) -> tuple[fl
 
 @exact
 def _descend(
-    costs: tuple, constant: float, pins: int, best: float, hopeless: float, work: tuple
+    costs: tuple, m: int, constant: float, pins: int, best: float, hopeless: float, work: tuple
 ) -> float:
     """From the tree's plan, or from so many `pins` listed as a plan. Returns the least loss.
 
@@ -82,7 +94,7 @@ def _descend(
     is kept, and padded with entries of no mass.
     """
     (A, B, M), (tree, flow, price, plan, kept, spread, gradient) = costs, work
-    (rows, cols, mass), n, m, last, loss = plan, len(A), len(B), np.inf, np.inf
+    (rows, cols, mass), n, last, loss = plan, len(A), np.inf, np.inf
     for _ in range(MOST_STEPS):
         count = pins or entries(n, m, tree, flow, rows, cols, mass)
         _gradient(A, B, M, plan, count, spread, gradient)
@@ -96,7 +108,7 @@ def _descend(
             if loss > last - TOL * abs(last) or not 1e-7 * constant <= loss <= hopeless:
                 break
         reprice(gradient, n, m, tree, price)
-        tol = 1e-3 * (constant / 100 if pins else loss) + 1e-8
+        tol = (1e-5 * constant if pins else loss * (FIRST if last == np.inf else LATER)) + 1e-8
         if not (pivot(gradient, n, m, tree, flow, price, tol) or pins):
             break
         pins = 0

@@ -19,7 +19,9 @@ def molecules(data, name, seed=None):
 
     def read(part):
         return np.loadtxt(
-            data / "collections" / name / f"{name.upper().replace('-', '_')}_{part}.txt", int, delimiter=","
+            data / "collections" / name / f"{name.upper().replace('-', '_')}_{part}.txt",
+            int,
+            delimiter=",",
         )
 
     owner, whole, rng = read("graph_indicator"), nx.Graph(), np.random.default_rng(seed)

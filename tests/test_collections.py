@@ -174,3 +174,10 @@ def test_the_barycenter_of_two_random_graphs_is_about_halfway():
     graphs = [nx.gnp_random_graph(40, 0.5, seed=seed) for seed in (1, 2)]
     mean = gw.barycenter(graphs, size=40)
     assert max(gw.distance(mean, graph) for graph in graphs) < 0.6 * gw.distance(*graphs)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_distance_of_two_large_scans_is_no_higher_than_the_loss_of_their_match(seed):
+    x = gw.datasets.cloud_pair(3000).source
+    y = gw.datasets.cloud_pair(3000, seed=seed).source[::-1] @ special_ortho_group.rvs(3, 1, 0)
+    assert gw.distance(x, y) <= gw.match(x, y).loss ** 0.5 + 1e-3

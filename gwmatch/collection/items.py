@@ -43,6 +43,7 @@ class Item:
     links: csr_array | None  # the edges, of a graph or a sparse matrix too large to be `small`
     recipe: Callable[[], Metric] | None  # for true costs, if `cost` is only sampled
     scale: float  # from those to `cost`
+    points: Tensor | None  # of a cloud so large that a pose is the quickest way to its plan
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -104,11 +105,14 @@ def prepare(space: Space, features: Features | None, normalize: bool, name: str)
     key = len(w), float(np.float32(size)), digest.digest()
     links = adjacency(space, torch.from_numpy(positions)) if len(w) > sizes.COMPILED else None
     recipe = space.metric.recipe if space.cost_error and not space.cost_rank else None
+    cloud = space.metric.name in ("euclidean", "sqeuclidean") and len(w) > sizes.DENSE_COST
+    points = space.points.detach().cpu()[positions] if cloud and space.points is not None else None
     return Item(
         *(cost, coarse, w, space.metric.cols is None, features, positions, squares**0.5, key),
         links=links,
         recipe=recipe and recipe(),
         scale=scale,
+        points=points,
     )
 
 

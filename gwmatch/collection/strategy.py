@@ -23,7 +23,10 @@ from ..matching.graphs.strategy import along_edges
 from ..matching.job import Job, Outcome
 from ..matching.pipeline import run
 from ..matching.problems import as_given, structure
+from ..matching.scans.strategy import rigidly_aligned
 from ..matching.strategy import Proposal, Rival, Strategy
+from ..ot.core.clouds import hard_transport
+from ..space import Space
 from .items import Item
 
 SEARCH = Search((Round(48, 0.1, 0.03, 8, 4, 6, 1.5), Round(128, 0.03, 0.01, 5, 6, 1)))
@@ -36,11 +39,18 @@ class LeastLoss(Task):
         super().__init__(job, (x.space(coarse=True), y.space(coarse=True)))
         self.spaces = self.spaces if job.options.solver is None else job.spaces
         self.loss = cache(partial(_loss, job, bool(x.recipe or y.recipe)))
+        self.items = x, y
         self.links = None if x.links is None or y.links is None else [x.links, y.links]
 
     @cached_property
     def exact(self) -> Problem:
         return as_given(self.job, structure(self.job, self.spaces)).rescaled(wide(self.job.device))
+
+    @property
+    def floor(self) -> float:
+        """The loss that the costs' sizes alone leave."""
+        x, y = (float(item.weights @ item.eccentricity**2) ** 0.5 for item in self.items)
+        return (x - y) ** 2
 
     @cached_property
     def solver(self) -> Solver:
@@ -64,6 +74,20 @@ class LeastLoss(Task):
         return self.loss(outcome.plan)
 
 
+def _by_pose(task: LeastLoss, rivals: Sequence[Rival]) -> Iterator[Proposal]:
+    """Between two scans of one object, transport in space is all that is left to solve."""
+    job, (x, y) = task.job, task.items
+    if x.points is None or y.points is None or not job.unguided:
+        return
+    clouds = [Space.from_points(side.points, weights=side.weights) for side in (x, y)]
+    if (aligned := rigidly_aligned(job.on(clouds, job.terms))) is None:
+        return
+    (u, v), (a, b) = (side.to(job.weights[0]) for side in aligned[:2]), job.weights
+    outcome = Outcome(hard_transport(u, a, v, b, job.rng), (a, b))
+    left = task.loss(outcome.plan) - task.floor
+    yield Proposal("rigid pose", outcome, left < CLOSE * task.exact.spread * task.exact.unit)
+
+
 def _by_search(task: Task, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     yield Proposal(general.SEARCH, task.start)
 
@@ -74,7 +98,7 @@ def least_loss(job: Job, x: Item, y: Item) -> tuple[float, Matrix]:
         name="distance",
         applies=lambda job: "any two costs",
         costs=lambda job: task,
-        proposers=(along_edges, general.by_profiles, general.by_terms, _by_search),
+        proposers=(along_edges, _by_pose, general.by_profiles, general.by_terms, _by_search),
         descend=general.descend,
         refine=general.refine,
         judge=general.judge,

@@ -257,6 +257,24 @@ SCANS = Strategy(
 )
 
 
+def rigidly_aligned(job: Job) -> Aligned | None:
+    """Both clouds in one frame, if a single pose and scale fit the whole of them."""
+    try:
+        if not _applies(job) or (scans := job.once(Scans)).unlike:
+            return None
+        if not (rivals := contest(job, replace(SCANS, proposers=(_by_search, _by_symmetry)))):
+            return None
+        found, misses = map(np.concatenate, zip(*(rival.fit for rival in rivals)))
+        pose = poses.distinct(scans.scene, found, misses, poses.TIE)[0]
+    finally:
+        job.shared.clear()
+    residual = float(scans.scene.residuals(pose[None])[0])
+    if not poses.is_rigid(scans.scene, pose, residual):
+        return None
+    moved = _placement(scans, pose, residual).moved
+    return Aligned(torch.from_numpy(moved), torch.from_numpy(scans.points[1]), residual, 3)
+
+
 def _applies_guided(job: Job) -> str | None:
     if (job.terms.descriptive or job.given_plan is not None) and (reason := _applies(job)):
         return f"{reason}, with more than shape to go by"

@@ -56,6 +56,18 @@ def transport(
     return replace(run, state=merge([plan, rest * mass])), closest
 
 
+def hard_transport(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
+    """Nearly the exact plan. Between copies, most points simply go to their nearest neighbours."""
+    visit = orders(x, a, x, a, rng)[0]
+    closest = neighbours(x, y, 1, visit).cols
+    alone = (closest.bincount()[closest] == 1) & (a == b[closest])
+    plan = Sparse.one_per_row(closest, a, len(y))
+    if alone.all():
+        return plan
+    first = make_feasible(plan.where(alone), a, b, orders(x, a, y, b, rng))
+    return polish(first, x, a, y, b, rng).state
+
+
 def is_small(n: int, m: int) -> bool:
     return n * m <= sizes.DENSE_PLAN**2
 

@@ -20,6 +20,7 @@ from ..matching.tolerance import NEAR
 from ..results.joint import Placed, points_of
 from ..space import Space
 from .links import Link, Links
+from .smoothing import smoothed
 
 RELAYS, MOST_RELAYS = 3, 12  # other items that each is matched to; and while it is not trusted
 TRUSTED = 0.5
@@ -32,6 +33,7 @@ def place_all(links: Links, template: int) -> list[Placed]:
     links.need([(k, template) for k in others])
     own = spaces[template]
     spatial = any(links[k, template].moved.size for k in others)
+    bent = spatial and not any(links[k, template].rigid for k in others)
     size = len(own)
     home = Placed(np.arange(size), np.ones(size), 1.0, points_of(own) if spatial else None)
     placed = {template: home}
@@ -41,16 +43,21 @@ def place_all(links: Links, template: int) -> list[Placed]:
     for turn in range(MOST_RELAYS):
         trusted = [k for k in others if placed[k].reliability > TRUSTED]
         pairs = []
+        # Neighbours in the list overlap best. Among meshes, far ones spread the averaging sooner.
+        stride = bent * turn * n // 5
         for k in others if turn < RELAYS else sorted({*others} - {*trusted}):
             untried = (j for j in trusted if j != k and j not in tried[k])
-            if (relay := min(untried, key=lambda j: (j - k) % n, default=None)) is not None:
+            if (
+                relay := min(untried, key=lambda j: (j - k - stride) % n, default=None)
+            ) is not None:
                 pairs.append((k, relay))
         links.need(pairs)
         for k, j in pairs:
             routes[k].append(_route(spaces[k], links[k, j], spaces[j], placed[j]))
             tried[k].add(j)
         placed |= {k: _vote(routes[k], own) for k, _ in pairs}
-    return [placed[k] for k in range(n)]
+    voted = [placed[k] for k in range(n)]
+    return smoothed(links, voted, template) if spatial else voted
 
 
 def _route(source: Space, link: Link, relay: Space, onward: Placed) -> Placed:

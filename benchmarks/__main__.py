@@ -10,6 +10,7 @@ from .bulk import capod, pairs
 from .cells import atlas, cells, clusters
 from .communities import communities
 from .gpu import gpu
+from .joint import joint, reduced, variants
 from .linear import exact, factored, shortcuts, sinkhorn, streamed
 from .lowrank import lowrank, scaling, tuned
 from .meshes import large, meshes, poses
@@ -27,7 +28,7 @@ SUITES = {
         (graphs, noise, rivals, million),
         (meshes, bodies, poses, large),
         (words, cells, atlas, clusters, registration, parts, overlaps, tumours),
-        (pairs, capod, communities),
+        (pairs, capod, reduced, joint, variants, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),
         (sweep, small, neighbour, startup, gpu),
     )

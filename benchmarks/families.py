@@ -148,7 +148,7 @@ def meshes(data):
 # Scans and slices
 
 
-def _range_scan(path):
+def range_scan(path):
     held = np.load(path)
     return held["points"] @ held["rotation"].T + held["translation"]
 
@@ -172,7 +172,7 @@ def _scans(x, y, data, seed):
 
 def scans(data):
     """Those that overlap by over 30%, dealt to the two parts in turn."""
-    views = {x.stem: _range_scan(x) for x in sorted(data.glob("meshes/range-scans/*.npz"))}
+    views = {x.stem: range_scan(x) for x in sorted(data.glob("meshes/range-scans/*.npz"))}
     pairs = [(a, b, views[a], views[b]) for a, b in combinations(views, 2)]
     pairs = [(a, b, x, y) for a, b, x, y in pairs if len(seen(x, y)) > 0.3 * len(x)]
     for k, (a, b, x, y) in enumerate(pairs):

@@ -17,18 +17,18 @@ def reduced(space: Space, size: int) -> tuple[Space, Tensor]:
         return space, torch.arange(len(space))
     gaps = torch.where(weights > 0, torch.inf, -1.0).to(weights)
     owners = torch.zeros_like(weights, dtype=torch.int64)
-    chosen, point = [], space.metric.first()
-    for k in range(size):
-        chosen.append(point)
-        row = space.metric.rows(owners.new_tensor([point]))[0].to(gaps)
-        owners[row < gaps] = k
+    kept, cost = owners.new_zeros(size), weights.new_zeros(size, size)
+    count, point = 0, space.metric.first()
+    while count < size and (not count or gaps[point] > 0):
+        kept[count] = point
+        row = space.metric.rows(kept[count : count + 1])[0].to(gaps)
+        cost[count, :count] = row[kept[:count]]
+        owners.masked_fill_(row < gaps, count)
         gaps = torch.minimum(gaps, row)
-        point = int(gaps.argmax())
-        if gaps[point] <= 0:
-            break
-    kept = owners.new_tensor(chosen)
-    cost = close_gaps(torch.cat([space.metric.rows(some)[:, kept] for some in kept.split(16)]))
-    if space.metric.cols is None:
-        cost = (cost + cost.mT) / 2
+        count, point = count + 1, int(gaps.argmax())
+    kept, cost = kept[:count], (cost + cost.mT)[:count, :count]
+    if space.metric.cols is not None:  # the way back has another length
+        cost = torch.cat([space.metric.rows(some)[:, kept] for some in kept.split(16)])
+    cost = close_gaps(cost)
     masses = weights.new_zeros(len(kept)).index_add_(0, owners, weights)
     return Space.from_matrix(cost.cpu().numpy(), weights=masses.cpu().numpy()), kept.cpu()

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -123,6 +123,10 @@ def reduced(options):
         verdict(f"1,000 meshes at size={size} in 300 s", f"{run.seconds:.0f} s", run.seconds <= 300)
 
 
+def _mean(solve, pairs):
+    return np.mean([solve(*pair) for pair in pairs])
+
+
 @needs_data
 def variants(options):
     """The KL loss and dictionaries, beside POT's."""
@@ -140,13 +144,13 @@ def variants(options):
         cells = (f"loss {run.score:.4g} in {run.seconds:.3g} s" for run in runs)
         row(title, *cells, f"{runs[1].seconds / runs[0].seconds:.1f}x")
 
+    def kl(A, B):
+        return gw.distance(*map(gw.Space.from_matrix, (A, B)), loss="kl") ** 2
+
     for n in (30, 100, 400):
-        A, B = (1 + cdist(x, x) for x in rng.random((2, n, 3)) * [3, 2, 1])
-        compare(
-            f"KL loss, {n} points",
-            lambda A=A, B=B: gw.distance(*map(gw.Space.from_matrix, (A, B)), loss="kl") ** 2,
-            lambda A=A, B=B: ot.gromov.gromov_wasserstein2(A, B, loss_fun="kl_loss"),
-        )
+        pairs = [[1 + cdist(x, x) for x in rng.random((2, n, 3)) * [3, 2, 1]] for _ in range(8)]
+        solvers = kl, partial(ot.gromov.gromov_wasserstein2, loss_fun="kl_loss")
+        compare(f"KL loss, 8 pairs of {n} points", *(partial(_mean, f, pairs) for f in solvers))
     costs = inputs(options.data, "mutag", options.seed)[1][:60]
     spaces = list(map(gw.Space.from_matrix, costs))
 

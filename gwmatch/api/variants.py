@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .. import sizes
 from ..adapters.points import held_metric
@@ -35,6 +36,11 @@ def _of_unit_size(space: Space) -> Space:
     return replace(space, metric=held_metric(cost, space.metric.cols is None), cost_rank=None)
 
 
+def _standardised(cost: NDArray, weights: NDArray) -> NDArray:
+    cost = cost - weights @ cost @ weights
+    return cost / (np.sqrt(weights @ cost**2 @ weights) or 1.0)
+
+
 def kl_loss(spaces: list[Space], normalize: bool, **options: Any) -> float:
     """Of `a log(a / b) - a + b`, only `a log b` depends on the plan: so match a with log b."""
     if max(map(len, spaces)) > sizes.DENSE_COST:
@@ -48,7 +54,10 @@ def kl_loss(spaces: list[Space], normalize: bool, **options: Any) -> float:
     A, B = A.clip(0), B.clip(0)
     a, b = (space.weights.detach().cpu().double().numpy() for space in spaces)
     logs = np.log(B + FLOOR)
-    sides = [Space.from_matrix(A, weights=a), Space.from_matrix(logs - logs.min(), weights=b)]
+    # At one mean and spread, what is left of the squared loss is what a plan can change.
+    x, y = _standardised(A, a), _standardised(logs, b)
+    least = min(x.min(), y.min())
+    sides = [Space.from_matrix(x - least, weights=a), Space.from_matrix(y - least, weights=b)]
     pair = collect([("source", None), ("target", None)], sides, None, 1.0, False, **options)
     plan = pair.in_order(0, 1, torch.device("cpu"), (len(a), len(b)))[1]
     carried = (plan @ Dense(torch.from_numpy(logs)) @ plan.T).dense().numpy()

@@ -17,7 +17,7 @@ from ..matching.tolerance import NEAR
 from ..results.joint import Placed, points_of
 from .links import Links
 
-ROUNDS, CORNERS = 6, 4
+ROUNDS, CORNERS, RING = 6, 4, 6
 
 
 class Bridge(NamedTuple):
@@ -45,6 +45,7 @@ def smoothed(links: Links, placed: Sequence[Placed], template: int) -> list[Plac
             places[k] = _averaged(places[k], bridges[k], places, reach)
     result = list(placed)
     for k in moving:
+        places[k] = _averaged(places[k], [_ring(k, points[k])], places, reach)
         slots = nearest(places[k], points[template], 1)[1][:, 0]
         slots[placed[k].slots < 0] = -1
         result[k] = placed[k]._replace(slots=slots, places=places[k])
@@ -55,6 +56,14 @@ def _bridge(other: int, points: NDArray, among: NDArray) -> Bridge:
     gaps, corners = nearest(points, among, min(CORNERS, len(among)))
     weights = (gaps + 1e-6 * gaps.max() + 1e-100) ** -2.0
     return Bridge(other, corners, weights / weights.sum(1, keepdims=True))
+
+
+def _ring(item: int, points: NDArray) -> Bridge:
+    """Half of each point itself, and half of its neighbours: matches jitter by about an edge."""
+    corners = nearest(points, points, min(RING + 1, len(points)))[1]
+    weights = np.ones(corners.shape)
+    weights[:, 0] = RING
+    return Bridge(item, corners, weights)
 
 
 def _averaged(own: NDArray, bridges: list[Bridge], places: list[NDArray], reach: float) -> NDArray:

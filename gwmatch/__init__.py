@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ._lazy import loader
 
 if TYPE_CHECKING:
-    from . import metrics, nn, ot
+    from . import datasets, metrics, nn, ot
     from .api.barycenters import barycenter
     from .api.clustering import cluster
     from .api.dictionaries import Dictionary, dictionary
@@ -45,6 +45,7 @@ __all__ = [
     "Stage",
     "barycenter",
     "cluster",
+    "datasets",
     "dictionary",
     "distance",
     "distance_interval",
@@ -64,6 +65,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "datasets": "datasets",
     "metrics": "metrics",
     "nn": "nn",
     "ot": "ot",

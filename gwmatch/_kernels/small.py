@@ -38,19 +38,35 @@ class Solved(NamedTuple):
     entries: tuple[NDArray, ...]  # of the plan, if there was only one pair
 
 
-def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float = np.inf) -> Solved:
-    """The best few monotone starts descend, then a soft one and pins, if those can do better.
+def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float) -> Solved:
+    """The best few monotone starts descend, then pins and a soft start if those can do better.
 
-    With a `limit` on the loss of two equally large costs of unit size, only pins descend, and only
-    while they are within it.
+    The soft start is seldom needed, so it is a call of its own, and compiled only then.
     """
-    size = sizes.COMPILED if limit == np.inf else max(int(shelf.starts[1]) + 8, STARTS)
-    most, out = 2 * size + 1, np.empty(len(xs))
+    room, out = _room(sizes.COMPILED), np.empty((3, len(xs)))
+    from_orders(shelf, xs, ys, alpha, room, out)
+    if len(blind := np.flatnonzero(out[2])):
+        from_softness(shelf, xs, ys, alpha, room, out, blind)
+    return _solved(out[0], room)
+
+
+def solve_copies(shelf: Shelf, limit: float) -> Solved:
+    """Of two equally large costs of unit size. Pins descend while they are within the `limit`."""
+    room = _room(max(int(shelf.starts[1]) + 8, STARTS))
+    return _solved(np.array([from_pins(shelf, float(limit), room)]), room)
+
+
+def _room(size: int) -> tuple:
+    """Kernels that allocate nothing compile sooner."""
+    most = 2 * size + 1
     whole, reals = np.zeros((7, most), np.int64), np.zeros((8, most))
     tables = np.empty((5, size**2), np.float32), np.empty(size**2)
-    room = whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
-    solve_each(shelf, xs, ys, alpha, float(limit), room, out)
-    return Solved(out, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])))
+    return whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
+
+
+def _solved(losses: NDArray, room: tuple) -> Solved:
+    whole, reals, *_ = room
+    return Solved(losses, tuple(part[reals[1] > 0] for part in (whole[2], whole[3], reals[1])))
 
 
 @exact
@@ -134,43 +150,93 @@ def _next_start(losses: NDArray, turn: int, size: int) -> int:
 
 
 @exact
-def solve_each(
-    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, limit: float, room: tuple, out: NDArray
-) -> None:
-    whole, reals, _, _, tree, beams = room
+def _work(room: tuple, scratch: tuple) -> tuple:
+    """What `_descend` writes to: the tree, its flow and prices, a plan, the best plan, tables."""
+    whole, reals, _, _, tree, _ = room
     plan, kept = (whole[0], whole[1], reals[0]), (whole[2], whole[3], reals[1])
-    (rows, cols, mass), flow, losses, beam = plan, reals[4], reals[6], beams[0]
-    pins, copies = whole[4, :PINS], limit < np.inf
+    return tree, reals[4], reals[5], plan, kept, scratch[0], scratch[1]
+
+
+@exact
+def _kept_loss(A: NDArray, B: NDArray, M: NDArray, alpha: float, kept: tuple) -> float:
+    count = len(A) + len(B)
+    return _loss(A, B, M, alpha, kept[0][:count], kept[1][:count], kept[2][:count])
+
+
+@exact
+def _find_pins(costs: tuple, m: int, room: tuple) -> None:
+    whole, reals, _, _, _, beams = room
+    marks = whole[4, :PINS], whole[5], whole[6, :REGIONS], reals[7]
+    _pin(costs[0], reals[2, : len(costs[0])], costs[1], reals[3, :m], beams[0], beams[1], marks)
+
+
+@exact
+def _list_pins(room: tuple, k: int, excess: float) -> int:
+    """The k-th set as a plan, and its length; 0 unless it fits far better than the `excess`."""
+    whole, reals, _, _, _, beams = room
+    for p in range(PINS):
+        whole[0, p], whole[1, p], reals[0, p] = whole[4, p], beams[0, k, p], 1 / PINS
+    return PINS * (beams[0, k, PINS] < TERMS * 4 * (excess + NOISE) * TRUST)
+
+
+@exact
+def from_orders(
+    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, room: tuple, out: NDArray
+) -> None:
+    """`out` gets each pair's loss, the same in its own unit, and whether its starts were blind."""
+    reals, none = room[1], np.int64(0)
     for pair in range(len(xs)):
         x, y = xs[pair], ys[pair]
         (A, B, M), costs, scratch, (constant, unequal, blind) = _lay_out(shelf, x, y, alpha, room)
-        n, m, work = len(A), len(B), (tree, flow, reals[5], plan, kept, *scratch)
+        n, m, losses, work = len(A), len(B), reals[6], _work(room, scratch)
+        tree, flow, _, (rows, cols, mass), kept, _, _ = work
         best, first, bound = np.inf, np.inf, 0.0
-        for k in range(STARTS * (not copies)):
+        for k in range(STARTS):
             _monotone(shelf, x, y, k, tree, flow)
             count = entries(n, m, tree, flow, rows, cols, mass)
             losses[k] = _loss(A, B, M, alpha, rows[:count], cols[:count], mass[:count]) + 1e-300
             first = min(first, losses[k])
             for e in range(count * (k == 0)):  # equal eccentricities: about the least possible
                 bound += mass[e] * (reals[2, rows[e]] - reals[3, cols[e]]) ** 2
-        for turn in range(STARTS * (not copies)):
-            start = _next_start(losses, turn, n * m)
+        for turn in range(STARTS + 1):
+            start, pins = _next_start(losses, turn, n * m), none
+            if start < 0 and alpha == 1 and bound < 1.5 * (best - unequal + NOISE) * TRUST:
+                _find_pins(costs, m, room)
+                pins = _list_pins(room, none, best - unequal)
+            if start >= 0 or pins:
+                _monotone(shelf, x, y, max(start, none), tree, flow)
+                best = min(best, _descend(costs, m, constant, pins, best, np.inf, work))
             if start < 0:
                 break
-            _monotone(shelf, x, y, start, tree, flow)
-            best = min(best, _descend(costs, m, constant, np.int64(0), best, limit / 4, work))
-        if not copies and first > blind and n * m >= FEW:
-            _anneal(costs, _side(shelf, x)[2], _side(shelf, y)[2], plan, (*scratch, flow))
-            _monotone(shelf, x, y, np.int64(0), tree, flow)
-            best = min(best, _descend(costs, m, constant, n, best, limit / 4, work))
-        if alpha == 1 and bound < 1.5 * (best - unequal + NOISE) * TRUST:
-            marks = pins, whole[5], whole[6, :REGIONS], reals[7]
-            _pin(costs[0], reals[2, :n], costs[1], reals[3, :m], beam, beams[1], marks)
-            for k in range(PINNED if copies else 1):
-                if not beam[k, PINS] < TERMS * 4 * (best - unequal + NOISE) * TRUST:
-                    break
-                for p in range(PINS):
-                    rows[p], cols[p], mass[p] = pins[p], int(beam[k, p]), 1 / PINS
-                _monotone(shelf, x, y, np.int64(0), tree, flow)
-                best = min(best, _descend(costs, m, constant, len(pins), best, limit / 4, work))
-        out[pair] = _loss(A, B, M, alpha, kept[0][: n + m], kept[1][: n + m], kept[2][: n + m])
+        out[0, pair], out[1, pair] = _kept_loss(A, B, M, alpha, kept), best
+        out[2, pair] = first > blind and n * m >= FEW
+
+
+@exact
+def from_softness(
+    shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, room: tuple, out: NDArray, some: NDArray
+) -> None:
+    """Lower `some` of those losses, if it can."""
+    for pair in some:
+        x, y, best = xs[pair], ys[pair], out[1, pair]
+        (A, B, M), costs, scratch, (constant, _, _) = _lay_out(shelf, x, y, alpha, room)
+        tree, flow, _, plan, kept, spread, table = work = _work(room, scratch)
+        _anneal(costs, _side(shelf, x)[2], _side(shelf, y)[2], plan, (spread, table, flow))
+        _monotone(shelf, x, y, np.int64(0), tree, flow)
+        if _descend(costs, len(B), constant, len(A), best, np.inf, work) < best:
+            out[0, pair] = _kept_loss(A, B, M, alpha, kept)
+
+
+@exact
+def from_pins(shelf: Shelf, limit: float, room: tuple) -> float:
+    x, y, best = np.int64(0), np.int64(1), np.inf
+    (A, B, M), costs, scratch, (constant, unequal, _) = _lay_out(shelf, x, y, 1.0, room)
+    work = _work(room, scratch)
+    _find_pins(costs, len(B), room)
+    for k in range(PINNED):
+        pins = _list_pins(room, k, best - unequal)
+        if not pins:
+            break
+        _monotone(shelf, x, y, x, work[0], work[1])
+        best = min(best, _descend(costs, len(B), constant, pins, best, limit / 4, work))
+    return _kept_loss(A, B, M, 1.0, work[4])

@@ -81,7 +81,7 @@ def find_copy(A: NDArray, B: NDArray, points: list[NDArray] | None) -> Copy | No
     shelf = small.Shelf(ends * n, ends * n * n, both.ravel(), weights, orders, *blank)
     gap = np.sort(np.partition(A, 1)[:, 1])[n // 2]
     limit = min(TIGHT * (1 - A.mean() ** 2), (SPACING * gap) ** 2)
-    solved = small.solve(shelf, ends[:1], ends[1:2], 1.0, ROUGH * limit + small.NOISE)
+    solved = small.solve_copies(shelf, ROUGH * limit + small.NOISE)
     if solved.losses[0] > ROUGH * limit + small.NOISE:
         return None
     rows, cols, mass = solved.entries

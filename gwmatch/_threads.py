@@ -1,4 +1,9 @@
-"""Who gets the CPU's cores: torch's large operations, or our kernels, but never both at once."""
+"""Who gets the CPU's cores. The policy is the same on any number of them.
+
+Torch's and BLAS's threads wait for each other at every operation, so one busy core stalls them
+all. A call therefore keeps them to one thread, and shares out its own work with `in_parallel`,
+where no thread waits for another. The shares are fixed, so results do not depend on the cores.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +24,10 @@ from ._interrupts import aside
 
 WORTHWHILE = 1 << 18  # fewer entries than this do not pay for waking a second thread
 LENGTHY = 1 << 34  # multiplications of which one share may outlast the patience of Ctrl-C
+BULK = 1 << 22  # entries of one torch operation beside which a wait for a thread is short
+SHARED = 1 << 25  # multiplications from which a product is shared out
+FEWEST_SHARES, MOST_SHARES = 8, 64  # of a pass over a large matrix
 
-UNTHREADED = 96  # points that no library would wake a thread for
-FEW_POINTS, FEW_CORES = 1024, 2
 _lock = Lock()
 _borrowed: list[int] = []  # torch's thread count, once for each open `one_thread`
 _here = local()  # `single` is set in a thread that is already kept to one core
@@ -66,12 +72,27 @@ def one_thread(applies: bool = True) -> Iterator[None]:
                 _limits.pop().restore_original_limits()
 
 
-def sparingly(points: int, device: torch.device) -> AbstractContextManager[None]:
-    """For a whole call. Torch's threads wait for each other at every operation, so one busy core
-    slows them several times. That risk is taken only for many points on many cores.
+def sparingly(entries: int, fused: bool) -> AbstractContextManager[None]:
+    """For linear transport, whose loops are a few operations on so many entries.
+
+    Torch keeps its threads only where those are large, and no `fused` kernel shares them out.
     """
-    few = points <= FEW_POINTS or thread_count() <= FEW_CORES
-    return one_thread(device.type == "cpu" and points > UNTHREADED and few)
+    return one_thread(fused or entries <= BULK)
+
+
+def product_shares(multiplications: int, rows: int) -> int:
+    """Each share packs the whole right factor, so it needs some hundred rows to pay."""
+    if multiplications < SHARED:
+        return 1
+    return max(min(multiplications // SHARED, rows // 256, MOST_SHARES) // 4 * 4, 4)
+
+
+def share_size(entries: int, brief: bool = False) -> int:
+    """The entries in one share of a pass. A `brief` one needs larger shares to repay its calls."""
+    if entries <= WORTHWHILE:
+        return entries
+    least = min(entries // FEWEST_SHARES, 4 * WORTHWHILE) if brief else 0
+    return max(entries // MOST_SHARES, least, WORTHWHILE // 2)
 
 
 @contextmanager

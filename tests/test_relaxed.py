@@ -11,6 +11,7 @@ from scipy.special import kl_div
 
 import gwmatch as gw
 from gwmatch.linalg.matrices import Dense
+from gwmatch.ot.core.exact import exact
 from gwmatch.ot.core.marginals import FREE, Rule
 from gwmatch.ot.core.sinkhorn import sinkhorn
 
@@ -64,7 +65,7 @@ def test_the_fused_loss(solver, metric, alpha):
     assert result.loss - slack * theirs < 0.2 * (loss(np.outer(a, b)) - theirs) * (slack == 1)
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=repr)
+@pytest.mark.parametrize("solver", [*SOLVERS, gw.FrankWolfe()], ids=repr)
 @pytest.mark.parametrize("mass", [0.3, 0.7, 1.0])
 def test_a_partial_plan(solver, mass):
     result = gw.solve(X, Y, mass=mass, solver=solver)
@@ -157,10 +158,26 @@ def test_features_in_any_unit_settle_a_circle(n, unit):
         ({"relax": "both"}, "relax must be"),
         ({"unbalanced": -1}, "unbalanced must be a positive"),
         ({"mass": 0.5, "relax": "target"}, "only one of"),
-        ({"mass": 0.5, "solver": gw.FrankWolfe()}, "needs exact marginals"),
+        ({"unbalanced": 0.5, "solver": gw.FrankWolfe()}, "cannot be unbalanced"),
         ({"features": "colour"}, "source has no attribute 'colour'"),
     ],
 )
 def test_bad_terms_are_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         gw.match(Y, X, **options)
+
+
+@pytest.mark.parametrize("mass", [0.2, 0.6, 0.95])
+def test_exact_partial_transport_agrees_with_pot(mass):
+    cost, rules = cdist(X, Y) - 0.5, (Rule(0.0, 1 / mass),) * 2
+    plan = exact(*map(torch.tensor, (cost, a, b)), rules).dense().numpy()
+    theirs = ot.partial.partial_wasserstein(a, b, cost + 0.5, m=mass)
+    assert plan.sum() == pytest.approx(1)
+    assert mass * np.vdot(plan, cost) == pytest.approx(np.vdot(theirs, cost))
+
+
+def test_small_relaxed_problems_end_no_higher_than_with_pot():
+    free = ot.gromov.semirelaxed_gromov_wasserstein2(A, B, a)
+    assert gw.solve(X, Y, relax="target").loss <= free
+    part = ot.gromov.partial_gromov_wasserstein2(A, B[:30, :30], a, a, m=0.7)
+    assert gw.solve(X, Y[:30], mass=0.7).loss <= part

@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._interrupts import aside
-from .._threads import WORTHWHILE, in_parallel
+from .._threads import WORTHWHILE, in_parallel, share_size
 from ..linalg.matrices import Dense, Matrix, Sparse, empty, row_blocks, wide
 from . import graphs, parallel, reference
 
@@ -73,11 +73,8 @@ def _tiled_product(x: Tensor | None, *widths: int) -> TypeGuard[Tensor]:
     return x is not None and x.dtype == torch.float32 and _tiled(x, *widths)
 
 
-def _in_chunks(task: Callable[[slice], Any], n: int, width: int, most: int = 32) -> list[Any]:
-    """The chunks are fixed, so results do not depend on the number of threads."""
-    entries = n * width
-    size = entries if entries <= WORTHWHILE else max(WORTHWHILE // 2, entries // most)
-    return in_parallel(task, row_blocks(n, width, size), entries)
+def _in_chunks(task: Callable[[slice], Any], n: int, width: int, brief: bool = False) -> list[Any]:
+    return in_parallel(task, row_blocks(n, width, share_size(n * width, brief)), n * width)
 
 
 def group_sums(
@@ -146,7 +143,7 @@ def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Te
         compiled(k[s], x, w[s], out[s], columns := np.empty_like(x))
         return columns
 
-    parts = _in_chunks(part, *kernel.shape, most=8)
+    parts = _in_chunks(part, *kernel.shape, brief=True)
     return u, torch.from_numpy(sum(parts))
 
 

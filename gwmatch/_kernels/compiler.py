@@ -21,7 +21,7 @@ def njit(fastmath: Any = False, allocates: bool = False) -> Callable[[Callable],
         options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "_nrt": allocates}
         options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": private}
         try:
-            kernel = numba.njit(cache=not private, **options)(function)
+            kernel = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # neither can be written to
             kernel = numba.njit(**options)(function)
         build = kernel.compile

@@ -9,7 +9,7 @@ from .. import sizes
 from .annealing import _anneal
 from .pins import PINS, REGIONS, TERMS, _pin
 from .simplex import entries, exact, staircase
-from .vertices import _descend, _loss, _narrow
+from .vertices import FINE, ROUGH, _descend, _loss, _narrow
 
 ORDERS = 5  # of each space's points: by eccentricity, and by distance from far-apart points
 STARTS = 2 * ORDERS - 1
@@ -39,9 +39,9 @@ class Solved(NamedTuple):
 
 
 def solve(shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float) -> Solved:
-    """The best few monotone starts descend, then pins and a soft start if those can do better.
+    """The best few monotone starts and any likely pins descend roughly, and the winner finely.
 
-    The soft start is seldom needed, so it is a call of its own, and compiled only then.
+    A soft start follows if they were blind. It is seldom needed, so it is compiled only then.
     """
     room, out = _room(sizes.COMPILED), np.empty((3, len(xs)))
     from_orders(shelf, xs, ys, alpha, room, out)
@@ -59,9 +59,9 @@ def solve_copies(shelf: Shelf, limit: float) -> Solved:
 def _room(size: int) -> tuple:
     """Kernels that allocate nothing compile sooner."""
     most = 2 * size + 1
-    whole, reals = np.zeros((7, most), np.int64), np.zeros((8, most))
+    whole, reals = np.zeros((7, most), np.int64), np.zeros((9, most))
     tables = np.empty((5, size**2), np.float32), np.empty(size**2)
-    return whole, reals, *tables, np.empty((most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
+    return whole, reals, *tables, np.empty((2, most, 5), np.int64), np.empty((2, BEAM, PINS + 1))
 
 
 def _solved(losses: NDArray, room: tuple) -> Solved:
@@ -152,9 +152,17 @@ def _next_start(losses: NDArray, turn: int, size: int) -> int:
 @exact
 def _work(room: tuple, scratch: tuple) -> tuple:
     """What `_descend` writes to: the tree, its flow and prices, a plan, the best plan, tables."""
-    whole, reals, _, _, tree, _ = room
+    whole, reals, _, _, trees, _ = room
     plan, kept = (whole[0], whole[1], reals[0]), (whole[2], whole[3], reals[1])
-    return tree, reals[4], reals[5], plan, kept, scratch[0], scratch[1]
+    return trees[0], reals[4], reals[5], plan, kept, scratch[0], scratch[1]
+
+
+@exact
+def _copy(tree: NDArray, flow: NDArray, new_tree: NDArray, new_flow: NDArray, nodes: int) -> None:
+    for node in range(nodes):
+        new_flow[node] = flow[node]
+        for k in range(5):
+            new_tree[node, k] = tree[node, k]
 
 
 @exact
@@ -184,7 +192,7 @@ def from_orders(
     shelf: Shelf, xs: NDArray, ys: NDArray, alpha: float, room: tuple, out: NDArray
 ) -> None:
     """`out` gets each pair's loss, the same in its own unit, and whether its starts were blind."""
-    reals, none = room[1], np.int64(0)
+    reals, trees, none = room[1], room[4], np.int64(0)
     for pair in range(len(xs)):
         x, y = xs[pair], ys[pair]
         (A, B, M), costs, scratch, (constant, unequal, blind) = _lay_out(shelf, x, y, alpha, room)
@@ -199,15 +207,23 @@ def from_orders(
             for e in range(count * (k == 0)):  # equal eccentricities: about the least possible
                 bound += mass[e] * (reals[2, rows[e]] - reals[3, cols[e]]) ** 2
         for turn in range(STARTS + 1):
-            start, pins = _next_start(losses, turn, n * m), none
+            start, pins = (
+                _next_start(losses, turn, n * m),
+                none,
+            )
             if start < 0 and alpha == 1 and bound < 1.5 * (best - unequal + NOISE) * TRUST:
                 _find_pins(costs, m, room)
                 pins = _list_pins(room, none, best - unequal)
             if start >= 0 or pins:
                 _monotone(shelf, x, y, max(start, none), tree, flow)
-                best = min(best, _descend(costs, m, constant, pins, best, np.inf, work))
+                loss = _descend(costs, m, constant, pins, best, (*ROUGH, np.inf), work)
+                if loss < best:
+                    best = loss
+                    _copy(tree, flow, trees[1], reals[8], n + m + 1)
             if start < 0:
                 break
+        _copy(trees[1], reals[8], tree, flow, n + m + 1)
+        best = min(best, _descend(costs, m, constant, none, best, (*FINE, np.inf), work))
         out[0, pair], out[1, pair] = _kept_loss(A, B, M, alpha, kept), best
         out[2, pair] = first > blind and n * m >= FEW
 
@@ -223,7 +239,7 @@ def from_softness(
         tree, flow, _, plan, kept, spread, table = work = _work(room, scratch)
         _anneal(costs, _side(shelf, x)[2], _side(shelf, y)[2], plan, (spread, table, flow))
         _monotone(shelf, x, y, np.int64(0), tree, flow)
-        if _descend(costs, len(B), constant, len(A), best, np.inf, work) < best:
+        if _descend(costs, len(B), constant, len(A), best, (*FINE, np.inf), work) < best:
             out[0, pair] = _kept_loss(A, B, M, alpha, kept)
 
 
@@ -238,5 +254,5 @@ def from_pins(shelf: Shelf, limit: float, room: tuple) -> float:
         if not pins:
             break
         _monotone(shelf, x, y, x, work[0], work[1])
-        best = min(best, _descend(costs, len(B), constant, pins, best, limit / 4, work))
+        best = min(best, _descend(costs, len(B), constant, pins, best, (*FINE, limit / 4), work))
     return _kept_loss(A, B, M, 1.0, work[4])

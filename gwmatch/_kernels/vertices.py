@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from .simplex import entries, exact, pivot, reprice
 
-TOL = 5e-3  # a step that gains less than this share of the loss is the last
+# As shares of the loss: what a step must gain not to be the last, and a pair to enter its plan.
+FINE, ROUGH = (1e-4, 1e-6), (0.1, 0.5)
 MOST_STEPS = 100
-FIRST, LATER = 0.3, 0.03  # the share of the loss that a pair must gain to enter a step's plan
 f32 = np.float32
 
 
@@ -86,15 +86,17 @@ def _narrow(cost: NDArray, w: NDArray, out: NDArray, means: NDArray) -> tuple[fl
 
 @exact
 def _descend(
-    costs: tuple, m: int, constant: float, pins: int, best: float, hopeless: float, work: tuple
+    costs: tuple, m: int, constant: float, pins: int, best: float, limits: tuple, work: tuple
 ) -> float:
     """From the tree's plan, or from so many `pins` listed as a plan. Returns the least loss.
 
     Each step's exact transport resumes from the tree of the last. A plan that beats the `best`
-    is kept, and padded with entries of no mass.
+    is kept, and padded with entries of no mass. The `limits` are `FINE` or `ROUGH`, and then a
+    loss that is hopeless.
     """
     (A, B, M), (tree, flow, price, plan, kept, spread, gradient) = costs, work
     (rows, cols, mass), n, last, loss = plan, len(A), np.inf, np.inf
+    least_step, least_gain, hopeless = limits
     for _ in range(MOST_STEPS):
         count = pins or entries(n, m, tree, flow, rows, cols, mass)
         _gradient(A, B, M, plan, count, spread, gradient)
@@ -105,10 +107,10 @@ def _descend(
             for e in range((n + m) * (loss < best)):
                 f, best = min(e, count - 1), loss
                 kept[0][e], kept[1][e], kept[2][e] = rows[f], cols[f], mass[f] * (e < count)
-            if loss > last - TOL * abs(last) or not 1e-7 * constant <= loss <= hopeless:
+            if loss > last - least_step * abs(last) or not 1e-7 * constant <= loss <= hopeless:
                 break
         reprice(gradient, n, m, tree, price)
-        tol = (1e-5 * constant if pins else loss * (FIRST if last == np.inf else LATER)) + 1e-8
+        tol = (1e-5 * constant if pins else least_gain * loss) + 1e-8
         if not (pivot(gradient, n, m, tree, flow, price, tol) or pins):
             break
         pins = 0

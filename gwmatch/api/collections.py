@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._threads import UNTHREADED, in_parallel, one_thread
+from .._threads import in_parallel
 from ..adapters.features import Features, check_alpha, own_features
 from ..adapters.frames import by_label
 from ..collection.items import Item, prepare
@@ -102,6 +102,6 @@ def collect(
         except ValueError as error:
             raise error if names[k] in str(error) else ValueError(f"{names[k]}: {error}") from None
 
-    with one_thread(max(map(len, spaces)) > UNTHREADED), job.running():
+    with job.running():
         items = in_parallel(item, range(len(spaces)), max(map(len, spaces)) ** 2)
     return Collection.of(items, options)

@@ -54,7 +54,7 @@ def match_many(
     home = int(np.argmax(list(map(len, spaces))) if template is None else template) % len(spaces)
     names = [name for name, _ in named]
     tables = None if features is None else feature_tables(features, names, spaces)
-    matcher = partial(match, alpha=alpha, seed=seed, device=device)
+    matcher = partial(match, alpha=alpha, progress=False, seed=seed, device=device)
     links = Links(matcher, spaces, tables, executor, progress)
     with links.bar:
         if checkpoint is not None:

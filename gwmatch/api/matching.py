@@ -11,6 +11,7 @@ import torch
 
 from .._interrupts import whole_imports
 from .._limits import require_memory
+from .._progress import stages
 from ..gromov.solvers.base import Solver
 from ..linalg.matrices import Sparse
 from ..matching.catalogue import STRATEGIES
@@ -55,6 +56,7 @@ def match(
     weighted: bool = True,
     length: str | None = None,
     strength: str | None = None,
+    progress: bool | None = None,
     seed: int = 0,
     device: Any = None,
     dtype: Any = None,
@@ -112,7 +114,7 @@ def match(
     if job.device.type == "cpu":
         size = len(x) + len(y)
         require_memory(LEAST_BYTES * size, f"matching {size:,} points", "match a sample of them")
-    with job.running():
+    with stages(progress, "costs"), job.running():
         verdict = run(job, STRATEGIES)
         shown = [old if old.components else new for old, new in zip(given, job.spaces)]
         return _matching(shown, verdict, Vote(job, verdict.finalists), 0)

@@ -65,7 +65,8 @@ def solve(
     stages = log.closed()
     if not is_tracked((x, y), tracked := tracked_features((x, y), features), cost):
         return Solution(coupling, reported, error, stages)
-    varying = with_gradient(job, outcome.plan, loss, tracked, isinstance(solver, FrankWolfe))
+    vertex = isinstance(solver, FrankWolfe) and all(rule.exact for rule in terms.rules)
+    varying = with_gradient(job, outcome.plan, loss, tracked, vertex)
     carried = outcome.mass or terms.mass
     varying = carried**2 * varying + carried * (1 - alpha) * terms.offset
     varying = varying.to(result_type(job, [*tracked, cost], dtype))
@@ -78,7 +79,7 @@ def solve(
 def _default(job: Job) -> Solver:
     if len(job.weights[0]) * len(job.weights[1]) > sizes.FULL_RANK**2:
         return LowRank()
-    return FrankWolfe() if all(rule.exact for rule in job.terms.rules) else Entropic()
+    return FrankWolfe() if all(rule.linear for rule in job.terms.rules) else Entropic()
 
 
 def _descended(job: Job, solver: Solver) -> tuple[Outcome, float]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import sys
 import warnings
 from argparse import Namespace
@@ -17,12 +16,12 @@ import torch
 
 import gwmatch as gw
 
+from .._progress import is_watched, passed, stages
 from ..api.inputs import EdgeOptions, as_space, measured
 from ..files.collections import is_collection
 from ..files.hints import read_anchors, read_features
 from ..files.writing import check_output, write_matrix
 from ..space import Space
-from .progress import stages
 
 CARD_POINTS = 200_000  # smaller jobs would not repay starting a card
 
@@ -47,7 +46,7 @@ def _read(args: Namespace, collections: bool = False) -> tuple[list[str], list[S
             named.append((path, gw.read(path, args.kind, key=key or None, **options)))
     for path in args.output:  # a folder's files are known only now
         check_output(path, [Path(path).suffix.lower()], [space.path for _, space in named])
-    logging.getLogger("gwmatch").info("read: %d inputs", len(named))
+    passed("read")
     return [name for name, _ in named], [measured(x, args.metric, name) for name, x in named]
 
 
@@ -110,7 +109,7 @@ def match(args: Namespace) -> None:
         raise ValueError("--candidates must be from 1 to 1000")
     if args.features and args.feature_files:
         raise ValueError("give --features or --feature-files, not both")
-    with stages():
+    with stages(is_watched()):
         names, (source, target) = _read(args)
         _check_shapes(args, source, target)
         features = args.features
@@ -184,7 +183,7 @@ def match_many(args: Namespace) -> None:
 
 
 def cluster(args: Namespace) -> None:
-    with stages():
+    with stages(is_watched()):
         (space,) = _read(args)[1]
         _check_shapes(args, space, space)
         found = gw.cluster(space, args.k, **_options(args, _is_large([space])))
@@ -232,7 +231,7 @@ def distance(args: Namespace) -> None:
 
 
 def barycenter(args: Namespace) -> None:
-    with stages():
+    with stages(is_watched()):
         items = _by_name(*_read(args, collections=True))
         mean = gw.barycenter(
             items, args.size, **_options(args, False, "features", "alpha", "normalize")

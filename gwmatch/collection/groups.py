@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .._iterate import Run
-from .._threads import one_thread
 from ..adapters.points import point_metric
 from ..factorize import build
 from ..gromov.kmeans import kmeans
@@ -40,8 +39,7 @@ def of_graph(job: Job, links: csr_array, k: int, fill: bool = True) -> Run[Tenso
     linked = torch.from_numpy(1e-6 + (np.diff(links.indptr) > 0)).to(job.weights[0])
 
     def spectral(plain: bool) -> Run[Tensor]:
-        with one_thread():
-            points = communities.embedding(links, k, job.rng.initial_seed(), plain)
+        points = communities.embedding(links, k, job.rng.initial_seed(), plain)
         return of_points(job, torch.from_numpy(points), linked, k)
 
     starts = [spectral(False)]

@@ -11,8 +11,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from .._progress import pair_bar
 from ..files import packing
 from ..files.spaces import to_space, unpack
 from ..files.writing import replacing
@@ -63,14 +63,9 @@ class Links(dict[Ends, Link]):
         executor: Any,
         progress: bool | None,
     ) -> None:
-        self.matcher, self.spaces, self.features, self.executor = (
-            matcher,
-            spaces,
-            features,
-            executor,
-        )
-        hidden = None if progress is None else not progress
-        self.bar = tqdm(total=0, unit="pair", disable=hidden, delay=not progress)
+        self.matcher, self.spaces = matcher, spaces
+        self.features, self.executor = features, executor
+        self.bar = pair_bar(progress, 0)
         self.path: Path | None = None
         self.signature = ""
 

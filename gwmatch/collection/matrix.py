@@ -13,8 +13,8 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from .._progress import pair_bar
 from ..files.writing import replacing
 from . import workers
 from .items import Item
@@ -41,8 +41,7 @@ def fill(
     saver = None if checkpoint is None else _Checkpoint(Path(checkpoint), collection, split, matrix)
     copies = 2 if split is None else 1
     total, left = (matrix.size - n * (copies - 1)) // copies, int(np.isnan(matrix).sum()) // copies
-    hidden = None if progress is None else not progress  # None: unless on a terminal
-    bar = tqdm(total=total, initial=total - left, unit="pair", disable=hidden, delay=not progress)
+    bar = pair_bar(progress, total, total - left)
     tasks = _tasks(collection, matrix, split, LOCAL_TASK if executor is None else REMOTE_TASK)
     try:
         with bar, closing(workers.run(collection, tasks, executor)) as results:  # type: ignore[type-var]

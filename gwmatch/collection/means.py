@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,10 @@ from ..gromov.problem import Problem
 from ..linalg.matrices import Dense, Matrix
 from ..ot.core.exact import monotone
 from ..space import Space
-from .items import Item, prepare
+from .items import Item, far_points, prepare
 from .pairs import Collection
 
-STARTS = 3
+STARTS = 4
 STEPS, TOL = 20, 5e-3
 CPU = torch.device("cpu")
 Mean = tuple[Tensor, Features]  # a cost between evenly weighted points, and their features
@@ -31,11 +32,20 @@ Mean = tuple[Tensor, Features]  # a cost between evenly weighted points, and the
 
 def mean_space(given: Collection, shares: np.ndarray, size: int) -> Mean:
     """It starts from the items that are heaviest, and then nearest in size."""
-    firsts = np.lexsort(np.stack([[abs(len(x) - size) for x in given.items], -shares]))[:STARTS]
+    firsts = np.lexsort(np.stack([[abs(len(x) - size) for x in given.items], -shares]))
     with one_thread(), torch.no_grad(), guarded():
-        starts = (resampled(given.items[k], size) for k in firsts)
+        starts = islice((x for k in firsts for x in _starts(given.items[k], size)), STARTS)
         runs = [iterate(_steps(given, shares, start), STEPS, TOL, 0.0) for start in starts]
     return min(runs, key=lambda run: float(run.loss)).state
+
+
+def _starts(item: Item, size: int) -> Iterator[Mean]:
+    """An item's groups, and its far-apart points, end in different local optima."""
+    yield resampled(item, size)
+    if size < len(item) <= sizes.FULL_RANK:
+        cost = item.cost.dense()
+        kept = far_points(cost.numpy(), size)
+        yield cost[kept][:, kept], Features(*(part[kept] for part in item.features))
 
 
 def resampled(item: Item, size: int) -> Mean:

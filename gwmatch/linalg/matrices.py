@@ -17,9 +17,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._threads import in_parallel, is_lent
+from .._threads import in_parallel, is_lent, product_shares
 
-SHARED, SHARES = 1 << 25, 4  # multiplications from which a product is cut into so many parts
 BLOCK = 1 << 18  # entries worked on at once: about one core's cache in float32
 CARD_BLOCK = 1 << 26  # the same on an accelerator, where each operation has a fixed price
 
@@ -177,9 +176,9 @@ class Dense(Matrix):
 
     def apply(self, x: Tensor) -> Tensor:
         n, work = self.shape[0], max(self.values.numel() * x.shape[-1], x.numel() * self.shape[0])
-        if work < SHARED or not is_lent(x):
+        if (shares := product_shares(work, n)) == 1 or not is_lent(x):
             return self.values @ x
-        blocks = row_blocks(n, 1, -(-n // SHARES))
+        blocks = row_blocks(n, 1, -(-n // shares))
         if self.values.ndim + x.ndim > 4:
             return torch.cat(in_parallel(lambda s: self.values[..., s, :] @ x, blocks, work), -2)
         with torch.inference_mode(False):  # helpers could not write to an inference tensor

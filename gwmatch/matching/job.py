@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .._iterate import Run
 from .._kernels.guard import guarded
-from .._threads import sparingly
+from .._threads import one_thread
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_tensor, refuse
 from ..factorize import close_gaps
 from ..gromov.multiscale import Hierarchy
@@ -120,7 +120,7 @@ class Job:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with torch.no_grad(), guarded(), sparingly(sum(map(len, self.spaces)), self.device):
+        with torch.no_grad(), guarded(), one_thread():
             yield
 
     def selector(self, side: int, dtype: torch.dtype) -> Sparse | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from .._iterate import Run
+from .._progress import passed
 from ..results.solution import Stage
 
 LOGGER = logging.getLogger("gwmatch")
@@ -26,6 +27,7 @@ class Log:
         """A stage that took all the time since the last one."""
         progress = () if run is None else (run.status, tuple(run.history))
         self.stages.append(Stage(name, method, self._lap(), *progress))
+        passed(name)
         LOGGER.info("%s", self.stages[-1])
 
     def adopt(self, other: Log) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._kernels.guard import guarded
-from .._threads import sparingly
+from .._threads import one_thread
 from ..adapters.arrays import as_tensor
 from ..autodiff import root
 from ..gromov.solvers.base import require_positive
@@ -91,7 +91,7 @@ def sliced(
     x, y, ways = (t.to(call.working()) for t in (x - centre, y - centre, ways))
     i, j, mass = quantiles(a, b)
     total = a.new_zeros(())
-    with sparingly(len(x) + len(y), call.device):
+    with one_thread():
         for some in row_blocks(len(ways), len(x) + len(y), 1 << 20, on=x):
             u, v = ways[some] @ x.mT, ways[some] @ y.mT
             if even:  # then one pairing of ranks serves every direction

@@ -14,7 +14,7 @@ from torch.linalg import vecdot
 
 from .._iterate import Status
 from .._kernels.guard import guarded
-from .._threads import WORTHWHILE, one_thread
+from .._threads import sparingly
 from ..autodiff import change, first_order, response
 from ..gromov.solvers.base import require_positive
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse
@@ -221,7 +221,7 @@ def _run(cost: AnyCost, weights: list[Tensor], settings: Settings, dtype: torch.
         found = scale(cost, a, b, epsilon, g + epsilon * b.log(), sweeps, tol, rules)
     else:
         fused = isinstance(cost, Dense) and a.ndim == 1 and dtype == torch.float32
-        with one_thread((fused and settings.balanced) or a.numel() * b.shape[-1] <= WORTHWHILE):
+        with sparingly(a.numel() * b.shape[-1], fused and settings.balanced):
             if settings.balanced and a.ndim == 1 and len(a) >= 4 * SKETCH:
                 g = _first_potential(cost, a, b, g, settings)
             found = annealed(cost, a, b, epsilon, size, g, sweeps, tol, rules)

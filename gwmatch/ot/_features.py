@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .._kernels.guard import guarded
-from .._threads import sparingly
+from .._threads import one_thread
 from ..adapters.arrays import as_generator, as_tensor, refuse
 from ..gromov.solvers.base import require_positive
 from ..linalg.matrices import Factored
@@ -149,7 +149,7 @@ def positive_sinkhorn(
     x, y = call.parts(as_clouds(x, y))
     weights = call.weights(a, b, (len(x), len(y)), masses=not settings.balanced)
     working, tracked = call.working(tol < 1e-5), torch.is_grad_enabled() and bool(call.tensors)
-    with torch.set_grad_enabled(tracked), sparingly(len(x) + len(y), call.device):
+    with torch.set_grad_enabled(tracked), one_thread():
         if not callable(features):
             require_positive("features", features, Integral)
             solved = solve(

@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from .. import _kernels
 from .._iterate import Run, Step, iterate
 from .._kernels.guard import guarded
-from .._threads import WORTHWHILE, one_thread
+from .._threads import sparingly
 from ..adapters.arrays import as_weights
 from ..autodiff import change
 from ..gromov.kmeans import kmeans
@@ -97,7 +97,7 @@ def low_rank(
     working = call.working(tol < 1e-5 or excess > 1)
     with torch.no_grad():
         linear = _linear(matrix, a.detach(), b.detach(), unit, working)
-        with one_thread(_kernels.fusable(linear.x.basis) or len(a) * len(b) <= 4 * WORTHWHILE):
+        with sparingly(len(a) * len(b), _kernels.fusable(linear.x.basis)):
             means = _start(linear, int(rank), init, call.rng, masses is not None)
             if masses is None:
                 found = _descend(linear, means, epsilon / unit, tol, max_iter, excess)

@@ -15,6 +15,7 @@ from .base import FullRank, require_positive
 
 DEFAULT_EPSILON = 0.01  # of the problem's spread
 HOTTEST = 0.02  # a smaller epsilon is approached from here, halving at each step
+SWEEPS, PARTIAL_SWEEPS = 100, 10  # in a step; free marginals move with the next gradient anyway
 COLDEST = 1e-7  # below this, float32 costs are noise
 
 
@@ -41,7 +42,8 @@ class Entropic(FullRank):
         share = min(max(share, COLDEST), 1 / COLDEST)
         hot = max(share, HOTTEST)
         schedule = cooling(hot * spread, share * spread, 1 + ceil(log2(hot / share)))
-        steps = anneal(problem, Dense(self.dense_plans(start)), schedule, 100, self.tol)
+        sweeps = PARTIAL_SWEEPS if problem.partial else SWEEPS
+        steps = anneal(problem, Dense(self.dense_plans(start)), schedule, sweeps, self.tol)
         run = iterate(steps, self.max_iter, self.tol, spread)
         best = run.loss.argmin()
         plan = Dense(run.state.dense()[best])

@@ -28,20 +28,23 @@ class FrankWolfe(FullRank):
     tol: float = 1e-4
 
     def plan_search(self, problem: Problem) -> tuple[Search, int]:
-        if not problem.balanced:
-            raise ValueError("FrankWolfe needs exact marginals; use Entropic or LowRank")
+        if not all(rule.linear for rule in problem.rules):
+            raise ValueError("FrankWolfe cannot be unbalanced; use Entropic or LowRank")
         return super().plan_search(problem)
 
     def run(self, problem: Problem, start: Start | Matrix) -> Run[Matrix]:
+        plans = (
+            make_feasible(x, *problem.marginals(x)) for x in map(Dense, self.dense_plans(start))
+        )
         runs = (
             iterate(descend(problem, plan), self.max_iter, self.tol, problem.spread)
-            for plan in (make_feasible(Dense(x), *problem.weights) for x in self.dense_plans(start))
+            for plan in plans
         )
         return min(runs, key=lambda run: float(run.loss))
 
 
 def descend(problem: Problem, plan: Matrix, guess: Oracle | None = None) -> Iterator[Step[Matrix]]:
-    """From a plan with exact marginals. The loss is quadratic, so the line search is exact.
+    """From a plan that keeps the rules. The loss is quadratic, so the line search is exact.
 
     Each step heads for an exact linear transport plan, whose duality gap is what is pending. A
     `guess` at that plan proves no gap, and is taken whole or not at all.
@@ -50,7 +53,7 @@ def descend(problem: Problem, plan: Matrix, guess: Oracle | None = None) -> Iter
     while True:
         if guess is None:
             gradient = Dense(gradient.dense())
-            vertex = exact(gradient.values, *problem.weights)
+            vertex = exact(gradient.values, *problem.weights, problem.rules)
             slope = vertex.inner(gradient) - plan.inner(gradient)
             yield Step(plan, loss, -slope)
         else:

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from ... import sizes
 from ..._iterate import iterate
-from ..._threads import in_parallel, one_thread, small_steps
+from ..._threads import in_parallel, small_steps
 from ...adapters.points import held_metric, point_metric
 from ...factorize import COST_RANK, at_even_steps, build
 from ...gromov.anneal import anneal, cooling, steady
@@ -138,8 +138,7 @@ class Modalities:
     def softened(self, plan: Tensor, job: Job) -> Outcome:
         """An entropic plan on ranks: of partners this unsure, the mean is the best guess."""
         sides = list(zip(map(_host, self.samples), map(_host, self.problem.weights)))
-        with one_thread():
-            costs = in_parallel(lambda side: geometries.log_ranks(*side), sides, plan.numel() ** 2)
+        costs = in_parallel(lambda side: geometries.log_ranks(*side), sides, plan.numel() ** 2)
         view = geometries.viewed(self.problem, costs)
         if min(view.shape) > 8 * COST_RANK:  # a soft plan sees only the smooth part of a cost
             view = replace(view, x=_smoothed(view.x), y=_smoothed(view.y))

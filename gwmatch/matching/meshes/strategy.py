@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._iterate import Run, iterate
-from ..._threads import in_parallel, one_thread
+from ..._threads import in_parallel
 from ...gromov.search import Round, Search
 from ...gromov.solvers.mirror import LowRank
 from ...linalg.matrices import Matrix
@@ -62,7 +62,6 @@ def _applies(job: Job) -> str | None:
     return "two surfaces" if all(space.surface for space in job.spaces) else None
 
 
-@one_thread()
 def _lay_out(job: Job) -> Pair:
     pair = Pair(job)
     job.log.record("costs", f"geodesics and frames, on {len(pair.readings[0].patches[0])} patches")
@@ -98,7 +97,6 @@ def _as_given(pair: Pair, plan: Matrix) -> list[Candidate]:
     return found
 
 
-@one_thread()
 def _given(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     if (plan := pair.job.given_plan) is None:
         return []
@@ -107,7 +105,6 @@ def _given(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     return [Proposal(GIVEN, pair.job.outcome(pair.problem, _solved(pair, plan)), certain=True)]
 
 
-@one_thread()
 def _by_search(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     """Geodesics say which limb is which. They cannot place a part."""
     reading = pair.readings[0]
@@ -123,7 +120,6 @@ def _grown(job: Job, reading: Reading) -> list[Candidate]:
     return _descended(reading, grown(reading, STARTS, rng))
 
 
-@one_thread()
 def _by_growth(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     """For a part, and for wholes whose geodesics have misled, as where limbs touch."""
     doubtful = _least(rivals) > CONVINCING
@@ -132,7 +128,6 @@ def _by_growth(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     return _proposed(pair.job, "growth", found) if found else []
 
 
-@one_thread()
 def _by_symmetry(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     """Two maps about as good differ by a symmetry, which may be applied once more."""
     best, *others = (rival.start for rival in _contenders(rivals))
@@ -150,7 +145,6 @@ def _by_symmetry(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     )
 
 
-@one_thread()
 def _by_mirroring(pair: Pair, rivals: Sequence[Rival]) -> list[Proposal]:
     if _least(rivals) <= CONVINCING:
         return []
@@ -200,7 +194,6 @@ def _contenders(rivals: Sequence[Rival]) -> list[Rival]:
     return contenders[:CONTENDERS]
 
 
-@one_thread()
 def _judge(pair: Pair, rivals: Sequence[Rival]) -> list[Finish]:
     contenders = _contenders(rivals)
     for rival in contenders:
@@ -223,7 +216,6 @@ def _placed(pair: Pair, bent: Bent) -> list[vertices.Placed]:
     return reading.ordered(vertices.settle(levels, reading.sides, bent.run.state, anchors))
 
 
-@one_thread()
 def _finish(pair: Pair, bent: Bent, job: Job) -> Outcome:
     (reading, *_), run = bent
     effort = FINE if any(side.surface.large for side in pair.levels) else COARSE

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from ..._threads import one_thread
 from ...linalg.matrices import Sparse
 from ..clouds import coordinates, solids, without_strays
 from ..general.aligned import Aligned
@@ -89,10 +88,9 @@ class Scans:
             return None
         if not 0.05 < x.var(0).sum() / y.var(0).sum() < 20:
             return None
-        with one_thread():
-            overlap = Overlap(x, y)
-            found = overlap.voted(np.random.default_rng(self.job.rng.initial_seed()))
-            best = overlap.best(found)
+        overlap = Overlap(x, y)
+        found = overlap.voted(np.random.default_rng(self.job.rng.initial_seed()))
+        best = overlap.best(found)
         self.job.log.record("init", "point pair features, ICP")
         return *best, overlap
 
@@ -134,13 +132,12 @@ def _by_search(scans: Scans, rivals: Sequence[Rival]) -> Iterator[Proposal]:
     if job.options.solver is not None:  # ICP does without: it only needs a pose to be roughly right
         plan = job.descend(core.problem, core.solver, start._replace(plans=plans[:2])).state
         plans = torch.cat([start.hierarchy.to_cells(plan, max(plans.shape[1:])), plans])
-    with one_thread():
-        found = poses.from_plans(scene, plans if scans.order == 1 else plans.mT)
-        if not scene.whole:
-            if scans.overlaps is not None:
-                voted = scans.overlaps[0]
-                found = np.concatenate([found, voted if scans.order == 1 else inverse(voted)])
-            found = poses.placements(scene, found, np.random.default_rng(job.rng.initial_seed()))
+    found = poses.from_plans(scene, plans if scans.order == 1 else plans.mT)
+    if not scene.whole:
+        if scans.overlaps is not None:
+            voted = scans.overlaps[0]
+            found = np.concatenate([found, voted if scans.order == 1 else inverse(voted)])
+        found = poses.placements(scene, found, np.random.default_rng(job.rng.initial_seed()))
     yield Proposal("search", found)
 
 
@@ -150,7 +147,6 @@ def _by_symmetry(scans: Scans, rivals: Sequence[Rival]) -> Iterator[Proposal]:
         yield Proposal("flips", poses.flips(scans.scene, found[misses.argmin()]))
 
 
-@one_thread()
 def _refine(scans: Scans, found: NDArray, job: Job) -> tuple[NDArray, NDArray]:
     return found, poses.icp(scans.scene, found)
 
@@ -201,7 +197,6 @@ def _bent(scans: Scans, rigid: Placement) -> Placement | None:
     return Placement(*found, None, "bent")
 
 
-@one_thread()
 def placements(scans: Scans, rivals: Sequence[Rival]) -> list[Placement]:
     """The simplest motion that fits, and its rivals: of all points, of some, or with a bend."""
     free = not scans.job.terms.partial

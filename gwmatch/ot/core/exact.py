@@ -6,15 +6,30 @@ from typing import overload
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ... import _kernels
 from ...linalg.matrices import Dense, Matrix, Pattern, Sparse, merge, wide
+from .marginals import BALANCED, Rules
 
 
-def exact(cost: Tensor, a: Tensor, b: Tensor) -> Sparse:
-    """An optimal vertex of the transport polytope."""
+def exact(cost: Tensor, a: Tensor, b: Tensor, rules: Rules = BALANCED) -> Sparse:
+    """An optimal vertex of the transport polytope. The rules may have caps, but no prices."""
+    if not all(rule.exact for rule in rules):
+        return _capped(cost, a, b, rules)
     cost = cost - cost.amin(1, keepdim=True)
     return certified(cost.sub_(cost.amin(0)), a, b)[0]
+
+
+def _capped(cost: Tensor, a: Tensor, b: Tensor, rules: Rules) -> Sparse:
+    """A spare point on each side takes what the other leaves (Chapel, Alaya, Gasso 2020)."""
+    p, q = (w if rule.exact else (w * rule.cap).clamp(max=1) for w, rule in zip((a, b), rules))
+    table = pad(cost - cost.min(), (0, 1, 0, 1))
+    table[-1, -1] = table.max() + 1e-30  # were it free, more than the due mass would move
+    rooms = (torch.cat([w, (other.sum() - 1).clamp(min=0)[None]]) for w, other in ((p, q), (q, p)))
+    plan = certified(table, *rooms)[0]
+    real = (plan.rows < len(a)) & (plan.cols < len(b))
+    return Sparse(Pattern(plan.rows[real], plan.cols[real], (len(a), len(b))), plan.values[real])
 
 
 def certified(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Sparse, Tensor, Tensor]:

@@ -21,6 +21,11 @@ class Rule(NamedTuple):
     def exact(self) -> bool:
         return self.price == inf or self.cap <= 1
 
+    @property
+    def linear(self) -> bool:
+        """Whether transport under it is a linear program."""
+        return self.exact or not self.price
+
     def marginal(self, pull: Tensor, weights: Tensor, epsilon: float) -> Tensor:
         """The best marginal at a temperature, if left alone it would be `weights * exp(pull)`."""
         if self.exact:
@@ -47,7 +52,7 @@ class Rule(NamedTuple):
         return Rule(0.0, self.cap).marginal(pull, weights, 1.0)
 
     def penalty(self, marginal: Tensor, weights: Tensor) -> Tensor | float:
-        if self.exact or not self.price:
+        if self.linear:
             return 0.0
         return self.price * torch.xlogy(marginal, marginal / weights).sum(-1).clamp(min=0)
 

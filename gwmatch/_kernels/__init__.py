@@ -119,21 +119,27 @@ def _large(matrix: Matrix, *vectors: Tensor) -> TypeGuard[Dense]:
 def gibbs(
     cost: Dense | Sparse, g: Tensor, epsilon: float, dtype: torch.dtype
 ) -> tuple[Dense | Sparse, Tensor]:
-    if not (dtype == torch.float32 and g.ndim == 1 and _large(cost, g)):
+    if not (g.ndim == 1 and _large(cost, g)):
         values, top = reference.gibbs(cost, g, epsilon, dtype)
         return cost.like(values), top
-    values, top = empty(g.float(), *cost.shape), g.double().new_empty(cost.shape[0])
+    values, top = empty(g.to(dtype), *cost.shape), g.double().new_empty(cost.shape[0])
     c, potential, out, tops = (
         t.contiguous().numpy() for t in (cost.values, g.double(), values, top)
     )
-    kernel = _compiled("sweeps").gibbs
-    _in_chunks(lambda s: kernel(c[s], potential, epsilon, out[s], tops[s]), *cost.shape)
+
+    def part(s: slice) -> None:
+        if dtype == torch.float32:
+            return _compiled("sweeps").gibbs(c[s], potential, epsilon, out[s], tops[s])
+        block, peaks = reference.gibbs(Dense(cost.values[s]), g, epsilon, dtype)
+        out[s], tops[s] = block.numpy(), peaks.numpy()
+
+    _in_chunks(part, *cost.shape)
     return Dense(values), top.to(g)
 
 
 def sweep(kernel: Matrix, v: Tensor, a: Tensor, fused: bool) -> tuple[Tensor, Tensor]:
     """The scaling u that gives `diag(u) K diag(v)` the row sums a, and `K^T u`."""
-    if not (fused and fusable(v) and _large(kernel, v, a)):
+    if not (fused and _large(kernel, v, a)):
         u = a / kernel.matvec(v)
         return u, kernel.T.matvec(u)
     u, compiled = torch.empty_like(a), _compiled("sweeps").sweep
@@ -162,7 +168,7 @@ def balance(
     values, few = kernel.values, min(count, reference.SWEEPS)
     if _tuned(values) and values.numel() <= REPLAYED and not torch.is_grad_enabled():
         return graphs.replayed(reference.balance, (values, v, a, b), few), few
-    if fusable(v) and v.ndim == 1 and values.numel() > CACHED // 4 and _large(kernel, v, a, b):
+    if v.ndim == 1 and values.numel() > CACHED // 4 and _large(kernel, v, a, b):
         for _ in range(few):
             v = b / sweep(kernel, v, a, True)[1]
         return v, few
@@ -241,6 +247,15 @@ def joint_orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, luck: Tensor) -> li
         return parallel.joint_orders(x, a, y, b, luck)
     clouds = (t.float() for t in (x, a, y, b))
     return _on_host(_compiled("partition").joint_orders, *clouds, luck.double())
+
+
+def nearby_order(x: Tensor, luck: Tensor, leaf: int) -> Tensor:
+    """One in which close points come together, to within runs of `leaf` points."""
+    even = x.new_ones(len(x), dtype=torch.float32)
+    if not x.is_cpu:
+        return parallel.joint_orders(x, even.to(x), x, even.to(x), luck)[0]
+    clouds = x.float(), even, x[:0].float(), even[:0]
+    return _on_host(_compiled("partition").joint_orders, *clouds, luck.double(), leaf)[0]
 
 
 def certified_simplex(cost: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:

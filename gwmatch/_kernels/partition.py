@@ -122,29 +122,32 @@ def _project(x: NDArray, order: NDArray, line: NDArray, key: NDArray, low: int, 
 
 
 def joint_orders(
-    x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray
+    x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray, leaf: int = 1
 ) -> tuple[NDArray, NDArray]:
     """Order two clouds so that equal cumulative masses fall on nearby points.
 
     Both are halved again and again across the same lines, at the same mass. `luck` holds one
-    uniform number for each point of x, which picks the lines.
+    uniform number for each point of x, which picks the lines. With a larger `leaf`, only x is
+    ordered, down to runs of that many points.
     """
     ox, oy = np.arange(len(x)), np.arange(len(y))
     kx, ky, line = np.zeros(len(x)), np.zeros(len(y)), np.zeros(x.shape[1], np.float32)
     stack = np.empty((len(x) + 1, 5))
     stack[0] = 0, len(x), 0, len(y), 0  # two ranges, and the mass by which x starts later
-    halve_both(x, a, y, b, luck, (ox, oy, kx, ky, line, stack))
+    halve_both(x, a, y, b, luck, leaf, (ox, oy, kx, ky, line, stack))
     return ox, oy
 
 
 @strict
-def halve_both(x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray, room: tuple) -> None:
+def halve_both(
+    x: NDArray, a: NDArray, y: NDArray, b: NDArray, luck: NDArray, leaf: int, room: tuple
+) -> None:
     (ox, oy, kx, ky, line, stack), size = room, 1
     while size:
         size -= 1
         top, rest = stack[size], stack[size + 1]
         x0, x1, y0, y1, lead = int(top[0]), int(top[1]), int(top[2]), int(top[3]), top[4]
-        if x1 - x0 < 2 or y1 - y0 < 2:
+        if x1 - x0 <= leaf or (leaf == 1 and y1 - y0 < 2):
             continue
         first = x0 + int(luck[(x0 + x1) // 2] * (x1 - x0))
         second = x0 + (first - x0 + (x1 - x0) // 2) % (x1 - x0)

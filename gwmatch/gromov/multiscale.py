@@ -77,7 +77,7 @@ class Hierarchy:
     @staticmethod
     def of(problem: Problem, count: int) -> Hierarchy:
         sides = problem.x, problem.y
-        if not all(_kernels.fusable(side.basis) for side in sides):
+        if not all(side.basis is not None and side.basis.is_cpu for side in sides):
             return Hierarchy(problem, Cells(problem.x, count), Cells(problem.y, count))
         with small_steps():
             cells = in_parallel(lambda side: Cells(side, count), sides, AXES * min(problem.shape))

@@ -26,14 +26,14 @@ def nearest(
     return _kernels.nearest(x, y, count, visit, slack)
 
 
-def two_nearest(x: Tensor, y: Tensor, reach: float, visit: Tensor | None) -> Tensor:
+def two_nearest(x: Tensor, y: Tensor, reach: float) -> Tensor:
     """Between clouds whose widest axes come first, and whose partners mostly lie within `reach`.
 
     Among many points in many dimensions, a tree on those axes finds most partners.
     """
     if x.shape[1] <= SEARCH_AXES or len(x) * len(y) <= sizes.BRUTE_FORCE**2:
-        return nearest(x, y, 2, visit, slack=0)
-    near = nearest(x[:, :SEARCH_AXES], y[:, :SEARCH_AXES], 4, visit)
+        return nearest(x, y, 2, slack=0)
+    near = nearest(x[:, :SEARCH_AXES], y[:, :SEARCH_AXES], 4)
     gaps, ranked = gaps_to(x, y, near).topk(2, largest=False)
     near = near.gather(1, ranked)
     missed = (gaps[:, 0] > reach**2).nonzero()[:, 0]

@@ -220,7 +220,7 @@ def _run(cost: AnyCost, weights: list[Tensor], settings: Settings, dtype: torch.
     if torch.is_grad_enabled():
         found = scale(cost, a, b, epsilon, g + epsilon * b.log(), sweeps, tol, rules)
     else:
-        fused = isinstance(cost, Dense) and a.ndim == 1 and dtype == torch.float32
+        fused = isinstance(cost, Dense) and a.ndim == 1
         with sparingly(a.numel() * b.shape[-1], fused and settings.balanced):
             if settings.balanced and a.ndim == 1 and len(a) >= 4 * SKETCH:
                 g = _first_potential(cost, a, b, g, settings)

@@ -34,6 +34,7 @@ COARSE_STEPS = 25  # by then, cooling has hardened the groups 250 times
 BALANCE = 2e-2  # imbalance between the two sides' groups that descent puts up with
 RELAXED_HOT, RELAXED_COLD = 0.02, 0.003  # epsilon under relaxed marginals, as shares of the spread
 USEFUL = 0.1  # of the spread: groups that gain less on the product plan have learned nothing
+PRECISE = 1e-5  # for any larger `tol`, the steps are in float32, which the fused kernels take
 HEAT = 3.0  # how much softer than the centre a point at the typical distance from it is kept
 
 
@@ -82,8 +83,10 @@ class LowRank(Solver):
         coarse, fine = (
             partial(_objective, level, problem) for level in (hierarchy.finest, problem)
         )
-        with small_steps(_kernels.fusable(problem.x.basis) and _kernels.fusable(problem.y.basis)):
-            sides = in_parallel(_sides, (hierarchy.x, hierarchy.y), AXES * min(problem.shape))
+        dtype = problem.x.weights.dtype if self.tol < PRECISE else torch.float32
+        with small_steps(problem.x.weights.is_cpu):
+            cut = hierarchy.x, hierarchy.y
+            sides = in_parallel(partial(_sides, dtype=dtype), cut, AXES * min(problem.shape))
             (coarse_x, near_x, x), (coarse_y, near_y, y) = sides
             logits = lowrank.start(coarse, *_means(hierarchy, *_groups(hierarchy, plans, rank)))
             useful = _product_loss(hierarchy) - USEFUL * hierarchy.finest.spread
@@ -106,6 +109,8 @@ class LowRank(Solver):
             balanced = lowrank.project(
                 near_x, near_y, run.state.logits, rounded, 3 * lowrank.PASSES
             )
+        if dtype != x.weights.dtype:  # the masses that are rounded must be those of the result
+            balanced = lowrank.project(x, y, balanced[0], rounded, 1)
         plan, loss = lowrank.finish(x, y, fine, *balanced)
         return Run(plan, loss, run.status, run.history)
 
@@ -144,8 +149,8 @@ def _objective(
     return loss, torch.cat([4 * wq, shared], 1), torch.cat([4 * wr, shared], 1)
 
 
-def _sides(cells: Cells) -> tuple[Side, Side, Side]:
-    """The cells, the points in the cells' order, and the points in their own.
+def _sides(cells: Cells, dtype: torch.dtype) -> tuple[Side, Side, Side]:
+    """For descent in that `dtype`, the cells and the points in their order; then the points as is.
 
     Gradients grow towards the rim, and so must temperatures.
     """
@@ -154,7 +159,8 @@ def _sides(cells: Cells) -> tuple[Side, Side, Side]:
     heat = (1 + HEAT / (float(points.weights @ heat) or 1.0) * heat) / (1 + HEAT)
     pooled = _kernels.cell_sums(cells.cell, cells.count, points.weights, heat[:, None])[:, 0]
     side = Side(points.span, points.weights, 1 / heat)
-    return Side(coarse.span, coarse.weights, coarse.weights / pooled), _in_order(side, cells), side
+    small = Side(coarse.span, coarse.weights, coarse.weights / pooled)
+    return small.to(dtype), _in_order(side.to(dtype), cells), side
 
 
 def _in_order(side: Side, cells: Cells) -> Side:

@@ -15,6 +15,7 @@ from .exact import monotone
 
 NEIGHBOURS = 5  # candidates of each point that are near it
 TREES = 2  # monotone plans among the candidates: one makes them feasible, and two let mass move
+LEAF = 8  # points whose order among themselves does not matter
 NEIGHBOURHOOD = 48  # entries of a plan that are solved together
 
 
@@ -51,6 +52,11 @@ def orders(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> list[T
     return _kernels.joint_orders(x[:, :SEARCH_AXES], a, y[:, :SEARCH_AXES], b, luck)
 
 
+def nearby(x: Tensor, rng: Generator) -> Tensor:
+    """An order in which close points come together; another one each time."""
+    return _kernels.nearby_order(x[:, :SEARCH_AXES], torch.rand(len(x), generator=rng), LEAF)
+
+
 def candidates(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
     """Squared distances to near neighbours, and along a few whole plans to make them feasible."""
     trees = [orders(x, a, y, b, rng) for _ in range(TREES)]
@@ -73,7 +79,7 @@ def polish(plan: Sparse, x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Genera
         while True:
             yield Step(plan, price(plan, x, y))
             middles = x[plan.rows, :SEARCH_AXES] + y[plan.cols, :SEARCH_AXES]
-            order = orders(middles, plan.values, middles, plan.values, rng)[0]
+            order = nearby(middles, rng)
             plan = _kernels.resolve_blocks(plan, order, x, y, NEIGHBOURHOOD)
 
     starts = plan, monotone(a, b, *orders(x, a, y, b, rng))

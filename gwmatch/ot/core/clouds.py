@@ -11,7 +11,7 @@ from ... import sizes
 from ..._iterate import Run
 from ...linalg.matrices import Dense, Factored, Matrix, Sparse, merge
 from ...linalg.neighbours import SEARCH_AXES, gaps_to, marked, neighbours, squared_gaps, two_nearest
-from .candidates import candidates, embed, orders, polish, price
+from .candidates import candidates, embed, nearby, orders, polish, price
 from .exact import exact, make_feasible, monotone, soften
 from .marginals import BALANCED, Rule, Rules
 from .sinkhorn import sinkhorn
@@ -20,6 +20,10 @@ FAINT = 1e-4  # entries below this share of their row's largest are dropped
 CLEAR = 25.0  # a neighbour this many epsilons nearer than the next is certain
 DENSE_SWEEPS, SPARSE_SWEEPS, ROUGH = 200, 50, 1e-3  # of Sinkhorn, whose rest `settle` does faster
 ROUNDING = 0.1  # of the cost, or of epsilon: what giving a plan exact marginals may add
+CACHED = 100_000  # points that need no particular order
+# Between many independent samples, mass must travel this many times the squared gap to a neighbour.
+# Entropic steps among neighbours then find nothing, and would soften nothing that matters.
+FAR = 30.0
 SCATTERS = 4  # monotone plans in a mean: more hardly move its projections
 
 
@@ -37,14 +41,36 @@ def transport(
     `noise` is the typical gap between partners, spread over so many `dimensions`. Between copies
     most neighbours are certain, and only the other points are solved for.
     """
+    if len(x) <= CACHED:
+        return _transport(x, y, weights, rules, noise, rng, dimensions)
+    rows, cols = nearby(x, rng), nearby(y, rng)  # numbered so, every pass stays in the cache
+    a, b = weights[0][rows], weights[1][cols]
+    run, closest = _transport(x[rows], y[cols], (a, b), rules, noise, rng, dimensions)
+    plan = Sparse.of(rows[run.state.rows], cols[run.state.cols], run.state.values, run.state.shape)
+    return replace(run, state=plan), torch.empty_like(rows).index_copy_(0, rows, cols[closest])
+
+
+def _transport(
+    x: Tensor,
+    y: Tensor,
+    weights: tuple[Tensor, Tensor],
+    rules: Rules,
+    noise: float,
+    rng: Generator,
+    dimensions: float,
+) -> tuple[Run[Sparse], Tensor]:
     a, b = weights
     epsilon = 1.5 * noise**2 / dimensions + 1e-13 * float(y.square().sum(1).mean()) or 1.0
-    visit = orders(x, a, x, a, rng)[0] if len(x) > 10**5 else None
-    near = two_nearest(x, y, 2 * noise, visit)
+    near = two_nearest(x, y, 2 * noise)
     closest, gaps = near[:, 0], gaps_to(x, y, near)
     certain = gaps[:, -1] - gaps[:, 0] > CLEAR * epsilon
     certain &= (closest.bincount()[closest] == 1) & (a == b[closest])
-    if not (all(rule.exact for rule in rules) and certain.sum() > len(x) / 2):
+    balanced = all(rule.exact for rule in rules)
+    if not (balanced and certain.sum() > len(x) / 2):
+        if balanced and len(x) > CACHED:
+            rough = monotone(a, b, *orders(x, a, y, b, rng))
+            if price(rough, x, y) > FAR * (a @ gaps[:, 0]):
+                return polish(rough, x, a, y, b, rng), closest
         return _solve(x, a, y, b, rules, epsilon, rng, near), closest
     plan = Sparse.one_per_row(closest, a, len(y)).where(certain)
     rows = (~certain).nonzero()[:, 0]
@@ -58,7 +84,7 @@ def transport(
 
 def hard_transport(x: Tensor, a: Tensor, y: Tensor, b: Tensor, rng: Generator) -> Sparse:
     """Nearly the exact plan. Between copies, most points simply go to their nearest neighbours."""
-    visit = orders(x, a, x, a, rng)[0]
+    visit = nearby(x, rng)
     closest = neighbours(x, y, 1, visit).cols
     alone = (closest.bincount()[closest] == 1) & (a == b[closest])
     plan = Sparse.one_per_row(closest, a, len(y))

@@ -33,6 +33,10 @@ class Side(NamedTuple):
     weights: Tensor
     coldness: Tensor  # each row's inverse temperature, which is near 1 for a typical row
 
+    def to(self, dtype: torch.dtype) -> Side:
+        basis = None if self.basis is None else self.basis.to(dtype)
+        return Side(basis, self.weights.to(dtype), self.coldness.to(dtype))
+
 
 class Logits(NamedTuple):
     """A batch of plans. `shift` is added to the logits of Q and taken from those of R."""

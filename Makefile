@@ -4,7 +4,7 @@ DATA ?= $(firstword $(wildcard ../shared/data) $(or $(XDG_CACHE_HOME),$(HOME)/.c
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test score bench gpu
+.PHONY: demo test docs score bench gpu
 
 demo: .venv/.core
 	$(BIN)/gwmatch demo
@@ -14,6 +14,10 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q --numprocesses 2
+
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/index.html"
 
 score: .venv/.core
 	$(BIN)/python -m benchmarks.score --data $(DATA) $(ARGS)

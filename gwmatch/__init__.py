@@ -1,5 +1,6 @@
 """Match graphs, meshes and point clouds with Gromov-Wasserstein transport.
 
+Start with `match`, `distance` or `cluster`. Examples take `gw`, `np`, `nx` and `torch` as imported.
 Names load on first use, so that importing the package does not import torch.
 """
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from .results.joint import JointMatching
     from .results.loading import load
     from .results.matching import Matching
-    from .results.plot import plot_distances
+    from .results.pictures.charts import plot_distances
     from .results.solution import Solution, Stage
     from .space import Space
 
@@ -86,7 +87,7 @@ _HOMES = {
     "read": "files.reading",
     "read_collection": "files.collections",
     "load": "results.loading",
-    "plot_distances": "results.plot",
+    "plot_distances": "results.pictures.charts",
     "Space": "space",
     "LowRank": "gromov.solvers.mirror",
     "Entropic": "gromov.solvers.entropic",

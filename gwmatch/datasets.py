@@ -7,15 +7,41 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Pair", "cloud_pair", "graph_pair", "mesh_pair"]
+
 
 class Pair(NamedTuple):
+    """Two inputs with a known answer.
+
+    Attributes:
+        source: The first.
+        target: The second: renumbered, and rotated if it has coordinates.
+        truth: For each source point, its partner's position in the target.
+
+    Example:
+        >>> source, target, truth = gw.datasets.cloud_pair(100)
+    """
+
     source: Any
-    target: Any  # renumbered, and rotated if it has coordinates
-    truth: NDArray  # for each source point, its partner's position in the target
+    target: Any
+    truth: NDArray
 
 
 def graph_pair(n: int = 400, dropped: float = 0.05, seed: int = 0) -> Pair:
-    """A clustered, heavy-tailed network, and a copy that has lost a share of its edges."""
+    """A clustered, heavy-tailed network, and a copy that has lost some of its edges.
+
+    Args:
+        n: The nodes.
+        dropped: The share of edges that the copy lacks.
+        seed: Of all that is random.
+
+    Returns:
+        A `Pair` of networkx graphs.
+
+    Example:
+        >>> len(gw.datasets.graph_pair(50).target)
+        50
+    """
     import networkx as nx
 
     rng = np.random.default_rng(seed)
@@ -26,7 +52,20 @@ def graph_pair(n: int = 400, dropped: float = 0.05, seed: int = 0) -> Pair:
 
 
 def cloud_pair(n: int = 20_000, noise: float = 1e-4, seed: int = 0) -> Pair:
-    """Points on a shell, and a noisy copy in 5 dimensions and other units."""
+    """Points on a shell, and a noisy copy in 5 dimensions and other units.
+
+    Args:
+        n: The points.
+        noise: Its standard deviation, where the shell is about 3 wide.
+        seed: Of all that is random.
+
+    Returns:
+        A `Pair` of arrays.
+
+    Example:
+        >>> gw.datasets.cloud_pair(100).target.shape
+        (100, 5)
+    """
     rng = np.random.default_rng(seed)
     turn, around = 4 * np.pi * rng.random(n) ** 0.4, 2 * np.pi * rng.random(n)
     size = np.exp(0.13 * (turn - 4 * np.pi))
@@ -39,7 +78,19 @@ def cloud_pair(n: int = 20_000, noise: float = 1e-4, seed: int = 0) -> Pair:
 
 
 def mesh_pair(subdivisions: int = 4, seed: int = 0) -> Pair:
-    """A creature with five unequal limbs, and a copy that bends them."""
+    """A creature with five unequal limbs, and a copy that bends them.
+
+    Args:
+        subdivisions: Each one more gives four times the vertices.
+        seed: Of the copy's numbering and pose.
+
+    Returns:
+        A `Pair` of trimesh meshes.
+
+    Example:
+        >>> len(gw.datasets.mesh_pair(3).source.vertices)
+        642
+    """
     import trimesh
 
     rng, sphere = np.random.default_rng(seed), trimesh.creation.icosphere(subdivisions)

@@ -17,11 +17,32 @@ from .adapters.arrays import as_tensor
 from .api.inputs import PLAIN_EDGES, as_space
 from .linalg.matrices import BLOCK, row_blocks
 
+__all__ = [
+    "conserved_edges",
+    "foscttm",
+    "geodesic_error",
+    "hits",
+    "label_transfer_accuracy",
+    "mrr",
+    "node_accuracy",
+    "s3",
+]
+
 
 def foscttm(x: Any, y: Any) -> float:
-    """The fraction of samples closer than the true match, both ways; 0 is best and 0.5 is chance.
+    """The fraction of samples closer than the true match, averaged both ways (Liu et al. 2019).
 
-    Row i of x and of y is the same sample, and both lie in one space, as `m.pull(y)` and y do.
+    It takes quadratic time and little memory.
+
+    Args:
+        x, y: Paired rows in one space, as `m.project()` and the target's coordinates are.
+
+    Returns:
+        0 at best, and 0.5 by chance.
+
+    Example:
+        >>> gw.metrics.foscttm([[0.0], [1.0]], [[0.1], [0.9]])
+        0.0
     """
     u, v = (as_tensor(side, name, 2).detach().cpu() for side, name in ((x, "x"), (y, "y")))
     if u.shape != v.shape or len(u) < 2:
@@ -38,7 +59,20 @@ def foscttm(x: Any, y: Any) -> float:
 
 
 def label_transfer_accuracy(predicted: Any, truth: Any, among: Any = None) -> float:
-    """The share of points that got their true label; with `among`, of those in these classes."""
+    """How many points got their true label.
+
+    Args:
+        predicted: A label for each point, or the result of `transfer_labels`.
+        truth: The true ones.
+        among: Score only points of these true classes.
+
+    Returns:
+        A share from 0 to 1.
+
+    Example:
+        >>> gw.metrics.label_transfer_accuracy(["B", "T"], ["B", "NK"])
+        0.5
+    """
     got, true = _array(getattr(predicted, "labels", predicted)), _array(truth)
     if got.shape != true.shape:
         raise ValueError(f"predicted has shape {got.shape}, but truth has {true.shape}")
@@ -49,7 +83,19 @@ def label_transfer_accuracy(predicted: Any, truth: Any, among: Any = None) -> fl
 
 
 def node_accuracy(found: Any, truth: Any) -> float:
-    """The share of points that are sent to their true partner."""
+    """How many points are sent to their true partner.
+
+    Args:
+        found: A map.
+        truth: The true positions.
+
+    Returns:
+        A share from 0 to 1.
+
+    Example:
+        >>> gw.metrics.node_accuracy([1, 0, 2], [1, 2, -1])
+        0.5
+    """
     got, true = _known(found, truth)
     return float(np.mean(got == true))
 
@@ -66,19 +112,53 @@ def _ranks(found: Any, truth: Any, k: int) -> NDArray:
 
 
 def hits(found: Any, truth: Any, k: int = 10) -> float:
-    """Hits@k: the share of points whose true partner is among their first k candidates."""
+    """Hits@k: how many true partners are among the first k candidates.
+
+    Args:
+        found: A `Matching`, or a row of candidates for each point.
+        truth: The true positions.
+        k: The candidates that count.
+
+    Returns:
+        A share from 0 to 1.
+
+    Example:
+        >>> gw.metrics.hits([[0, 1], [0, 2]], [1, 1], k=2)
+        0.5
+    """
     return float(np.mean(_ranks(found, truth, k) <= k))
 
 
 def mrr(found: Any, truth: Any, k: int = 100) -> float:
-    """The mean reciprocal rank of the true partners. One that is not in the first k counts 0."""
+    """The mean reciprocal rank of the true partners.
+
+    Args:
+        found, truth: As in `hits`.
+        k: A partner that is not in the first k counts 0.
+
+    Returns:
+        A number from 0 to 1.
+
+    Example:
+        >>> gw.metrics.mrr([[0, 1], [1, 2]], [1, 1])
+        0.75
+    """
     return float(np.mean(1 / _ranks(found, truth, k)))
 
 
 def s3(source: Any, target: Any, found: Any) -> float:
     """The symmetric substructure score (Saraph and Milenković 2014).
 
-    That is the conserved edges, over the source's edges and the target's among the map's image.
+    Args:
+        source, target: Two graphs.
+        found: A map.
+
+    Returns:
+        The conserved edges, over the source's edges and the target's among the map's image.
+
+    Example:
+        >>> gw.metrics.s3(nx.path_graph(4), nx.cycle_graph(4), [0, 1, 2, 3])
+        0.75
     """
     x, y, indices = _graphs(source, target, found)
     image = np.where(np.isin(np.arange(len(y)), indices), np.arange(len(y)), -1)
@@ -88,7 +168,19 @@ def s3(source: Any, target: Any, found: Any) -> float:
 
 
 def conserved_edges(source: Any, target: Any, found: Any) -> float:
-    """The share of the source graph's edges that are sent to edges of the target."""
+    """Edge correctness: how many of the source's edges are sent to edges of the target.
+
+    Args:
+        source, target: Two graphs.
+        found: A map.
+
+    Returns:
+        A share from 0 to 1.
+
+    Example:
+        >>> gw.metrics.conserved_edges(nx.cycle_graph(4), nx.path_graph(4), [0, 1, 2, 3])
+        0.75
+    """
     x, y, indices = _graphs(source, target, found)
     total = x.conserved(x, np.arange(len(x)))
     return x.conserved(y, indices) / total if total else 1.0
@@ -105,9 +197,20 @@ def _graphs(source: Any, target: Any, found: Any) -> tuple[Any, Any, NDArray]:
 
 
 def geodesic_error(target: Any, found: Any, truth: Any) -> float:
-    """The mean distance along the target mesh's edges from true to found partners.
+    """The mean distance along the target's edges from true to found partners.
 
-    The unit is 1% of the root of its area. An unmatched point, or one on another piece, counts 100.
+    Args:
+        target: A mesh.
+        found: A map.
+        truth: The true positions.
+
+    Returns:
+        Per cent of the root of its area. An unmatched point, or one on another piece, counts 100.
+
+    Example:
+        >>> source, target, truth = gw.datasets.mesh_pair(2)
+        >>> gw.metrics.geodesic_error(target, truth, truth)
+        0.0
     """
     surface = as_space(target, "target", PLAIN_EDGES).surface
     if surface is None:

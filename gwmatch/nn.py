@@ -19,12 +19,27 @@ from .gromov.solvers.base import require_positive
 from .linalg.matrices import Dense, wide
 from .space import Space
 
+__all__ = ["TemplateDistances"]
+
 
 class TemplateDistances(nn.Module):
     """Describes graphs by their fused GW distances to learned templates (Vincent-Cuaz et al. 2022).
 
-    A template has `size` nodes, with `channels` features each and a cost between them. Graphs are
-    measured by shortest paths. Gradients reach the templates and the graphs' node features.
+    Graphs are measured by shortest paths. Gradients reach the templates' `lengths` and `features`,
+    and the graphs' node features, so it can follow other layers.
+
+    Args:
+        channels: The features of a node.
+        templates: How many to learn.
+        size: The nodes of each.
+        alpha: The weight of structure against features.
+        seed: Of the first templates.
+
+    Example:
+        >>> from torch_geometric.utils import from_networkx
+        >>> layer = gw.nn.TemplateDistances(channels=4, templates=5)
+        >>> layer(from_networkx(nx.wheel_graph(6)), torch.rand(6, 4)).shape
+        torch.Size([1, 5])
     """
 
     def __init__(
@@ -50,7 +65,7 @@ class TemplateDistances(nn.Module):
         return upper + upper.mT
 
     def forward(self, batch: Any, x: Tensor | None = None) -> Tensor:
-        """(graphs, templates), for a torch-geometric Batch or Data. `x` replaces its features."""
+        """(graphs, templates), for a torch-geometric `batch` or Data. `x` replaces its features."""
         x = batch.x if x is None else x
         if x is None or x.shape != (batch.num_nodes, self.features.shape[2]):
             raise ValueError(f"x must have shape {(batch.num_nodes, self.features.shape[2])}")

@@ -11,13 +11,24 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .api.distances import pairwise_distances
 
+__all__ = ["Distances"]
+
 
 class Distances(TransformerMixin, BaseEstimator):
-    """Describes each item by its distances to those that were fitted.
+    """A scikit-learn transformer that describes each item by its distances to the fitted ones.
 
-    X is a list of any inputs, or a table whose rows are clouds of points with `dim` coordinates
-    each. Follow it with an estimator that has `metric="precomputed"`, or with any other. The other
-    parameters are those of `pairwise_distances`.
+    Follow it with an estimator that has `metric="precomputed"`, or with any other.
+
+    Args:
+        size, normalize, features, alpha: As in `pairwise_distances`.
+        dim: If X is a table, each row is a cloud of points with this many coordinates. X may also
+            be a list of any inputs.
+
+    Example:
+        >>> from gwmatch.sklearn import Distances
+        >>> fitted = Distances().fit([nx.path_graph(5), nx.star_graph(5)])
+        >>> fitted.transform([nx.star_graph(6)]).argmin().item()
+        1
     """
 
     def __init__(
@@ -49,14 +60,17 @@ class Distances(TransformerMixin, BaseEstimator):
         return pairwise_distances(*sides, progress=False, **options)
 
     def fit(self, X: Any, y: Any = None) -> Distances:
+        """Keep the items `X`, and return the transformer. `y` is ignored."""
         self.items_ = self._items(X, reset=True)
         return self
 
     def transform(self, X: Any) -> NDArray:
+        """The distances from each item of `X` to each fitted one."""
         check_is_fitted(self)
         return self._distances(self._items(X, reset=False), self.items_)
 
     def fit_transform(self, X: Any, y: Any = None, **_: Any) -> NDArray:
+        """The distances among the items `X`, in half the solves. `y` is ignored."""
         return self._distances(self.fit(X).items_)
 
 

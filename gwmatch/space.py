@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from . import factorize, sizes
+from ._help import made_by_calls
 from ._interrupts import whole_imports
 from ._kernels.guard import guarded
 from .adapters.arrays import as_tensor, as_weights
@@ -31,13 +32,23 @@ if TYPE_CHECKING:
     from .adapters.mesh import Surface
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Space:
-    """Points with labels, weights and a cost between them. Make one with a `from_` method.
+    """Points with labels, weights and a cost between them: a metric-measure space.
 
-    In each of them `weights` are rescaled to sum to 1, `name` is what error messages call the
-    input, and `cost_rank` asks for sampled factors of that rank. By default the cost is exact
-    where that is cheap, and has rank 64 elsewhere. It is computed once, when first needed.
+    Every call makes these from its inputs. Make one yourself, with a `from_` method, to choose its
+    metric or weights, or to reuse its cost. That is computed once, when first needed.
+
+    Attributes:
+        labels: A name for each point.
+        weights: A tensor that sums to 1.
+        points: The coordinates as a tensor, if there are any.
+        attributes: Other values for each point, by name.
+
+    Example:
+        >>> gw.Space.from_points(np.eye(4), "cosine", labels="abcd")
+        Space(points, 4 points, cosine)
     """
 
     metric: Metric
@@ -73,11 +84,19 @@ class Space:
         cost_rank: int | None = None,
         name: str = "points",
     ) -> Space:
-        """An (n, d) array, tensor, frame or SciPy sparse matrix.
+        """A cloud of points.
 
-        `metric` is "euclidean", "sqeuclidean", "knn" (shortest paths between `neighbors` nearest
-        neighbours), a SciPy name such as "cosine", or a symmetric function from arrays of k and
-        n points to their (k, n) distances.
+        Args:
+            points: An (n, d) array, tensor, frame or SciPy sparse matrix.
+            metric: "euclidean", "sqeuclidean", "knn" for shortest paths between near neighbours, a
+                SciPy name such as "cosine", or a symmetric function from arrays of k and n points
+                to their (k, n) distances.
+            weights: One for each point, rescaled to sum to 1. A point of weight 0 is never matched.
+            labels: A distinct name for each point.
+            neighbors: For "knn". The default is n / 10, kept between 5 and 50.
+            cost_rank: Hold the cost as sampled factors of this rank. By default it is exact where
+                that is cheap, and has rank 64 elsewhere.
+            name: What error messages call the input.
         """
         x = as_coordinates(points, name)
         dense = x if isinstance(x, Tensor) else None
@@ -95,7 +114,13 @@ class Space:
         weights: Any = None,
         name: str = "data",
     ) -> Space:
-        """The cells of an AnnData, at the coordinates `obsm[key]`, or by default at `X`."""
+        """The cells of an AnnData.
+
+        Args:
+            data: Its `obs` and `obsm` become attributes.
+            obsm: The key of the coordinates. The default is `X`.
+            metric, weights, name: As in `from_points`.
+        """
         if obsm is not None and obsm not in list(data.obsm):
             raise ValueError(f"{name} has no obsm {obsm!r}; it has {list(data.obsm)}")
         x = data.X if obsm is None else data.obsm[obsm]
@@ -120,7 +145,12 @@ class Space:
         cost_rank: int | None = None,
         name: str = "matrix",
     ) -> Space:
-        """An (n, n) array, tensor or SciPy sparse matrix of costs, which need not be symmetric."""
+        """Any costs.
+
+        Args:
+            matrix: An (n, n) array, tensor or SciPy sparse matrix, which need not be symmetric.
+            weights, labels, cost_rank, name: As in `from_points`.
+        """
         metric, device = matrix_metric(matrix, name)
         measure = _measure(weights, _labels(labels, metric.size), device)
         return Space(metric, *measure, cost_rank, **_origin(matrix))
@@ -137,10 +167,15 @@ class Space:
         cost_rank: int | None = None,
         name: str = "graph",
     ) -> Space:
-        """A networkx graph, torch-geometric Data or adjacency matrix, under shortest paths.
+        """A graph, under shortest paths.
 
-        Edge weights are lengths here and strengths in `match`. `length` or `strength` names the
-        attribute and fixes its meaning for both; `weighted=False` ignores edge weights.
+        Edge weights are lengths here, and strengths in `match` and `cluster`.
+
+        Args:
+            graph: A networkx graph, torch-geometric Data or adjacency matrix.
+            weighted: If false, ignore edge weights.
+            length, strength: The name of the edge attribute to use, with that meaning everywhere.
+            weights, cost_rank, name: As in `from_points`.
         """
         from .adapters.graph import as_graph
 
@@ -162,10 +197,14 @@ class Space:
         cost_rank: int | None = None,
         name: str = "mesh",
     ) -> Space:
-        """A trimesh mesh, a torch-geometric Data with faces, or vertices and faces.
+        """A surface.
 
-        Points without faces are taken as samples of a surface. `metric` is "geodesic" or
-        "diffusion", and weights default to the vertices' areas.
+        Args:
+            mesh: A trimesh mesh, a torch-geometric Data with faces, or vertices.
+            faces: Their triangles or polygons. Points without faces are samples of a surface.
+            metric: "geodesic" or "diffusion".
+            weights: The default is the vertices' areas.
+            labels, cost_rank, name: As in `from_points`.
         """
         from .adapters.mesh import Surface, as_faces, refuse_tetrahedra, triangulate
 
@@ -201,6 +240,7 @@ class Space:
 
     @property
     def kind(self) -> str:
+        """One of "points", "mesh", "graph" and "matrix"."""
         if self.graph is not None:
             return "graph"
         if self.points is None and self.table is None:
@@ -220,7 +260,7 @@ class Space:
         return table.clip(0) ** 0.5 if self.metric.name == "sqeuclidean" else table
 
     def to_points(self, dim: int = 3) -> NDArray:
-        """Coordinates whose distances come closest to the cost."""
+        """Coordinates in `dim` dimensions whose distances come closest to the cost."""
         if not (isinstance(dim, Integral) and dim >= 1):
             raise ValueError(f"dim must be a positive whole number, not {dim!r}")
         from .adapters.layouts import coordinates
@@ -228,7 +268,10 @@ class Space:
         return coordinates(self._table(), dim)
 
     def to_networkx(self) -> Any:
-        """A connected graph of near neighbours, with the costs as weights, and the attributes."""
+        """A connected graph with the costs as weights, and the attributes.
+
+        It links points within 1.5 times the typical nearest distance, and along a spanning tree.
+        """
         from .adapters.layouts import links
         from .results.export import as_networkx
 
@@ -236,13 +279,13 @@ class Space:
         return as_networkx(self.labels, *links(self._table()), False, columns)
 
     def save(self, path: str | PathLike) -> None:
-        """Write an NPZ that `gw.load` and `gw.read` open, the costs as CSV, GraphML or PLY."""
+        """Write an NPZ, the costs as CSV, GraphML, PLY or OBJ, by the ending of `path`."""
         from .results.saving import save_space
 
         save_space(self, path)
 
     def values(self, attribute: str, name: str) -> Any:
-        """A named attribute of the input, with a row for each point."""
+        """The values of an `attribute`, with a row for each point. Errors call the input `name`."""
         if self.graph is not None and attribute not in self.attributes:
             return self.graph.node_values(attribute, name)
         if attribute == "X" and self.variables is not None:
@@ -295,6 +338,7 @@ class Space:
 
     @property
     def cost(self) -> Matrix:
+        """The n x n cost, dense, sparse or factored. Its `dense()` is a tensor."""
         return self._built.matrix
 
     @property

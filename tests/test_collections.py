@@ -2,7 +2,9 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import anndata
 import networkx as nx
 import numpy as np
 import ot
@@ -181,3 +183,13 @@ def test_the_distance_of_two_large_scans_is_no_higher_than_the_loss_of_their_mat
     x = gw.datasets.cloud_pair(3000).source
     y = gw.datasets.cloud_pair(3000, seed=seed).source[::-1] @ special_ortho_group.rvs(3, 1, 0)
     assert gw.distance(x, y) <= gw.match(x, y).loss ** 0.5 + 1e-3
+
+
+def test_slices_are_stacked_by_the_genes_that_all_have():
+    folder = Path(__file__).parent.parent / "datasets"
+    slices = [anndata.read_h5ad(folder / f"slice-{k}.h5ad")[:, k:][:, ::-1] for k in (1, 2, 3)]
+    spaces = [gw.Space.from_anndata(each.copy(), "spatial") for each in slices]
+    poses = gw.match_many(spaces, template=0, features="X").poses
+    angles = [np.arctan2(*pose.rotation[:, 0][::-1]) for pose in poses]
+    np.testing.assert_allclose(np.exp(1j * np.array(angles)), np.exp([0, -2j, -4.4j]), atol=0.1)
+    assert gw.pairwise_distances(spaces, size=50, features="X").shape == (3, 3)

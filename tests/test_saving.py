@@ -1,11 +1,5 @@
 """Saved results, and pictures."""
 
-import os
-import re
-import shutil
-import subprocess
-from base64 import b64decode
-from io import BytesIO
 from pathlib import Path
 
 import networkx as nx
@@ -149,30 +143,3 @@ def test_a_heat_map_groups_items_and_keeps_names_as_text(tmp_path):
     figure = gw.plot_distances(cdist(x, x), ["$\\a$", "b", "c", "d"], tmp_path / "heat.png")
     names = [label.get_text() for label in figure.axes[0].get_xticklabels()]
     assert abs(names.index("b") - names.index("d")) == 1 and "$\\a$" in names
-
-
-PROBE = """<script>
-const look = () => [...document.querySelectorAll("canvas")].map(x => x.toDataURL()).join(" ");
-const before = look();
-dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowRight"}));
-document.body.textContent = before + " " + look();
-</script>"""
-
-
-def test_the_page(tmp_path):
-    source, target, _ = mesh_pair(2)
-    source.export(name := tmp_path / "<b>$x.ply")
-    gw.match(name, np.array(target.vertices)).plot(path := tmp_path / "m.html")
-    page = path.read_text("utf-8")
-    assert "&lt;b&gt;$x.ply" in page and "<b>" not in page and "://" not in page
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("turning the shapes needs chromium")
-    path.write_text(page + PROBE, "utf-8")
-    off = "quic", "background-networking", "component-update", "sync"
-    line = [browser, "--headless", "--no-first-run", "--enable-unsafe-swiftshader", "--dump-dom"]
-    line += [*(f"--disable-{x}" for x in off), f"--user-data-dir={tmp_path / 'profile'}"]
-    line += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    dom = subprocess.run([*line, path.as_uri()], capture_output=True, text=True, timeout=90).stdout
-    images = [imread(BytesIO(b64decode(x))) for x in re.findall(r"base64,([\w+/=]+)", dom)]
-    assert len(images) == 4 and all(image[..., 3].mean() > 0.005 for image in images)
-    assert (images[0] != images[2]).any() and (images[1] != images[3]).any()

@@ -85,20 +85,18 @@ def _leading(table: Any) -> NDArray:
     return (table @ axes - mean @ axes).astype(float)
 
 
-def on_shared_variables(source: Assay, target: Assay) -> tuple[NDArray, NDArray]:
+def on_shared_variables(*assays: Assay) -> list[NDArray]:
     """Counts as logarithms of equal totals. Many variables become their joint components."""
     from scipy.sparse import vstack
 
-    places = [{name: k for k, name in enumerate(side.variables)} for side in (source, target)]
-    if not (shared := [name for name in places[0] if name in places[1]]):
-        raise ValueError('features="X" needs var_names that both sides have, and there are none')
-    sides = [
-        side.table()[:, [place[x] for x in shared]] for side, place in zip((source, target), places)
-    ]
-    counted = [_are_counts(side.values) for side in (source, target)]
+    places = [{name: k for k, name in enumerate(side.variables)} for side in assays]
+    if not (shared := [name for name in places[0] if all(name in place for place in places)]):
+        raise ValueError('features="X" needs var_names that all sides have, and there are none')
+    sides = [side.table()[:, [place[x] for x in shared]] for side, place in zip(assays, places)]
+    counted = [_are_counts(side.values) for side in assays]
     if all(counted):
-        both = _logs(vstack(sides, "csr"))
+        every = _logs(vstack(sides, "csr"))
     else:
-        both = vstack([_logs(x) if raw else x for x, raw in zip(sides, counted)], "csr")
-    rows = both.toarray() if len(shared) <= 2 * COMPONENTS else _leading(_variable(both))
-    return rows[: sides[0].shape[0]], rows[sides[0].shape[0] :]
+        every = vstack([_logs(x) if raw else x for x, raw in zip(sides, counted)], "csr")
+    rows = every.toarray() if len(shared) <= 2 * COMPONENTS else _leading(_variable(every))
+    return np.split(rows, np.cumsum([side.shape[0] for side in sides[:-1]]))

@@ -111,15 +111,19 @@ class Graph:
             raise ValueError(f"{name} has no edge attribute {attribute!r}")
         return [tuple(value) if isinstance(value, list) else value for value in values]
 
-    def conserved(self, other: Graph, indices: NDArray) -> int:
-        """The edges that a map sends to edges of the other graph; parallel ones count once."""
+    def fates(self, other: Graph, indices: NDArray) -> tuple[NDArray, NDArray]:
+        """Each edge's two ends, and whether a map sends it to an edge of the other graph."""
         arcs = self.strengths.tocoo()
-        tails, heads = indices[arcs.row], indices[arcs.col]
-        counted = (tails >= 0) & (heads >= 0) & (self.directed | (arcs.row <= arcs.col))
-        counted &= arcs.data > 0
-        if not counted.any():
-            return 0
-        return int(np.count_nonzero(other.strengths[tails[counted], heads[counted]]))
+        counted = (arcs.data > 0) & (self.directed | (arcs.row <= arcs.col))
+        ends = np.stack([arcs.row[counted], arcs.col[counted]], 1)
+        kept = (indices[ends] >= 0).all(1)
+        if kept.any():
+            kept[kept] = other.strengths[*indices[ends[kept]].T] != 0
+        return ends, kept
+
+    def conserved(self, other: Graph, indices: NDArray) -> int:
+        """Parallel edges count once."""
+        return int(self.fates(other, indices)[1].sum())
 
     def metric(self) -> Metric:
         title, arcs = f"shortest path, {self.describe('length')}", len(self.edges.tails)

@@ -36,10 +36,28 @@ def barycenter(
     device: Any = None,
     dtype: Any = None,
 ) -> Space:
-    """A space of `size` points with the least mean squared `distance` to the items.
+    """The space with the least mean squared `distance` to the items.
 
-    `weights` holds one number for each item. With `features`, the result has them in its
-    `attributes`, under their name or as "features". See `Space.to_points` and `to_networkx`.
+    It alternates between solving all distances and averaging along their plans (Peyré, Cuturi,
+    Solomon 2016), from up to four starts, and reaches a local optimum.
+
+    Args:
+        items: As in `pairwise_distances`.
+        size: The number of its points, at most 4,096.
+        weights: One number for each item.
+        features: As in `pairwise_distances`. Numbers are averaged and text is voted on.
+        alpha, normalize: As in `distance`.
+        weighted, length, strength: As in `Space.from_graph`.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        A `Space` of evenly weighted points; see its `to_points` and `to_networkx`. Features are in
+        its `attributes`, under their name or as "features".
+
+    Example:
+        >>> mean = gw.barycenter([nx.cycle_graph(n) for n in (10, 20, 30)], size=20)
+        >>> mean.to_points(2).shape
+        (20, 2)
     """
     require_positive("size", size, Integral)
     if size > MOST_POINTS:

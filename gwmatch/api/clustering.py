@@ -43,12 +43,24 @@ def cluster(
     device: Any = None,
     dtype: Any = None,
 ) -> Clustering:
-    """Cut any input into k groups.
+    """Cut any input into groups: communities of a graph, and k-means of points.
 
-    A graph is cut into communities, with edge weights as strengths, and so is the graph of a cloud
-    under `metric="knn"`. Anything else is cut so that the mean cost within groups is
-    least. Euclidean distances are squared, which gives k-means. Without k, a graph gets as many
-    communities as its edges support.
+    Args:
+        x: Any input of `match`. A mesh, a matrix or a cloud under another metric is cut so that the
+            mean cost within groups is least.
+        k: The number of groups: at most 2,000, and 2^29 over the number of points. Without it, a
+            graph gets the number that describes it most briefly.
+        metric: For a cloud, as in `Space.from_points`. "knn" finds the communities of its graph of
+            10 nearest neighbours, which separates curved groups.
+        weighted, length, strength: As in `Space.from_graph`. Edge weights are strengths here.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        A `Clustering`.
+
+    Example:
+        >>> gw.cluster(nx.barbell_graph(6, 0)).sizes.tolist()
+        [6, 6]
     """
     (space,) = as_many([("x", x)], EdgeOptions(weighted=weighted, length=length, strength=strength))
     space = measured(space, metric, "x")

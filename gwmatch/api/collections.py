@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._threads import in_parallel
+from ..adapters.assays import Assay, on_shared_variables
 from ..adapters.features import Features, check_alpha, own_features
 from ..adapters.frames import by_label
 from ..collection.items import Item, prepare
@@ -46,6 +47,8 @@ def check_executor(executor: Any) -> None:
 def feature_tables(features: Any, names: Sequence[str], spaces: Sequence[Space]) -> Sequence[Any]:
     if isinstance(features, str):
         features = [space.values(features, name) for name, space in zip(names, spaces)]
+        if all(isinstance(each, Assay) for each in features):
+            features = on_shared_variables(*features)
     if not (isinstance(features, tuple | list) and len(features) == len(spaces)):
         raise ValueError(f"features must be an attribute's name, or a list of {len(spaces)} arrays")
     return [

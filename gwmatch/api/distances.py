@@ -74,15 +74,32 @@ def distance(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The root of the loss of the best plan found: an upper bound on the GW distance.
+    """The GW distance: the root of the loss of the best plan found, and so an upper bound.
 
     Costs are Euclidean for points, shortest paths for graphs and geodesics for meshes.
-    `normalize` first scales each to a root mean square of 1. `features`, a `cost` between the two
-    sides and `alpha` make the loss fused. The result is a float; or a tensor, if points or costs
-    are tensors or if weights, features or `cost` require grad.
 
-    `mass`, `relax` and `unbalanced` are as in `solve`. `loss="kl"` compares costs by their
-    Kullback-Leibler divergence. Arrays of shape (B, n, d) are batches, and give B distances.
+    Args:
+        source, target: As in `match`. Arrays of shape (B, n, d) are batches of clouds, and a side
+            with two axes is then shared by all B pairs.
+        features, cost, alpha: The fused distance, as in `solve`. `cost` must not be negative.
+        mass, relax, unbalanced: As in `solve`, whose loss is then used.
+        loss: "square", or "kl" to compare costs by `a log(a / b) - a + b`, as POT's `kl_loss`. That
+            takes up to 2,048 points and no other terms, gives a float, and has no gradient.
+        normalize: First scale each cost to a root mean square of 1, which ignores size.
+        solver: Replaces the default method. On small inputs `FrankWolfe()` searches 96 starts: it
+            is about 100x slower, and typically up to 15% lower.
+        weighted, length, strength: As in `Space.from_graph`.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        A float, or B of them. It is a tensor if points or costs are tensors, or if weights,
+        features or `cost` require grad.
+
+    Example:
+        >>> gw.distance(nx.path_graph(5), nx.path_graph("edcba"))
+        0.0
+        >>> round(gw.distance([[0], [1]], [[0], [3]]), 3)
+        1.414
     """
     relaxation: dict[str, Any] = {"mass": mass, "relax": relax, "unbalanced": unbalanced}
     machine: dict[str, Any] = {"solver": solver, "seed": seed, "device": device, "dtype": dtype}
@@ -147,11 +164,30 @@ def pairwise_distances(
 ) -> NDArray:
     """What `distance` gives for every pair of `items`, or for each item and each of `others`.
 
-    Each is a list of inputs or a torch-geometric Batch. `features` is an attribute's name, or a
-    list with an array for each item and then for each of the others. `executor` is a Dask client
-    or a concurrent.futures executor. A run resumes from its `checkpoint` file. A `progress` bar
-    shows by default on a terminal. `size` first reduces each item to at most that many weighted
-    points; up to 128, a pair takes under a millisecond.
+    The result does not depend on the order of the items, or on the number of workers.
+
+    Args:
+        items, others: Lists or dicts of inputs, torch-geometric batches, or paths of collections.
+        size: First reduce each item to at most this many points, each the farthest from those
+            before. They take the weight that is nearest to them, and keep their own features. Pairs
+            of up to 128 points are many times faster.
+        features: An attribute's name, or an array for each item and then for each of the others.
+        alpha, normalize, solver: As in `distance`.
+        executor: A Dask client or a `concurrent.futures` executor. The default is as many threads
+            as torch uses.
+        checkpoint: A file that is saved every few seconds and on Ctrl-C. The same call resumes from
+            it. One from other inputs or settings is refused.
+        progress: Whether to show a bar. By default, on a terminal or in a notebook.
+        weighted, length, strength: As in `Space.from_graph`.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        An array. Without `others` it is symmetric, with a zero diagonal.
+
+    Example:
+        >>> graphs = [nx.path_graph(8), nx.path_graph(9), nx.star_graph(8)]
+        >>> gw.pairwise_distances(graphs)[0].argsort().tolist()
+        [0, 1, 2]
     """
     check_executor(executor)
     if size is not None:
@@ -194,10 +230,25 @@ def lower_bound(
     device: Any = None,
     dtype: Any = None,
 ) -> float:
-    """A value that no plan's `distance` is below.
+    """A value that no plan's `distance` is below (Mémoli 2011).
 
-    `kind` is "eccentricity", "distribution" or "local"; by default, the largest of those that
-    the sizes allow. Nothing here is random, and it runs on the CPU in float64.
+    Args:
+        source, target: As in `match`.
+        kind: What is compared. "eccentricity": the distributions of each point's root mean square
+            cost. "distribution": those of all costs. "local": each point's own distribution and its
+            features, by exact transport. The last two take up to 2,048 points. The default is the
+            largest bound that the sizes allow.
+        features, alpha, normalize: As in `distance`.
+        weighted, length, strength: As in `Space.from_graph`.
+        seed, device, dtype: Without effect: nothing is random, and it runs on the CPU in float64.
+
+    Returns:
+        A float.
+
+    Example:
+        >>> path, star = nx.path_graph(9), nx.star_graph(8)
+        >>> 0 < gw.lower_bound(path, star) <= gw.distance(path, star)
+        True
     """
     edges = EdgeOptions(weighted=weighted, length=length, strength=strength)
     pair = collect(
@@ -219,7 +270,21 @@ def distance_interval(
     device: Any = None,
     dtype: Any = None,
 ) -> tuple[float, float]:
-    """`lower_bound` and `distance`, between which the true GW distance lies."""
+    """Two values between which the true GW distance lies.
+
+    Args:
+        source, target: As in `match`.
+        features, alpha, normalize: As in `distance`.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        `lower_bound` and `distance`.
+
+    Example:
+        >>> low, high = gw.distance_interval(nx.path_graph(9), nx.star_graph(8))
+        >>> 0 < low <= high
+        True
+    """
     named, spaces = _pair(source, target, PLAIN_EDGES)
     pair = collect(named, spaces, features, alpha, normalize, None, seed, device, dtype)
     high = float(pair.distances(np.array([0]), np.array([1]))[0])
@@ -246,7 +311,25 @@ def nearest(
     device: Any = None,
     dtype: Any = None,
 ) -> Nearest:
-    """Each query's k nearest items, as `pairwise_distances` would rank them, in fewer solves."""
+    """Each query's k nearest items, as `pairwise_distances` would rank them, in fewer solves.
+
+    Pairs are solved in the order of their lower bounds, until those rule out the rest.
+
+    Args:
+        queries, items: As `items` in `pairwise_distances`.
+        k: How many to find for each query.
+        features, alpha, normalize: As in `pairwise_distances`, with the queries first.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        A named tuple. `indices` and `distances` are (queries, k), nearest first. `solved` counts
+        the pairs that were solved.
+
+    Example:
+        >>> cycles = [nx.cycle_graph(n) for n in range(5, 30)]
+        >>> gw.nearest([nx.cycle_graph(12)], cycles).indices.tolist()
+        [[7]]
+    """
     require_positive("k", k, Integral)
     asked, known = listed(queries, "queries"), listed(items, "items")
     if k > len(known):

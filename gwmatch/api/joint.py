@@ -34,11 +34,25 @@ def match_many(
     seed: int = 0,
     device: Any = None,
 ) -> JointMatching:
-    """Maps among meshes, graphs, scans or slices that agree around cycles.
+    """Maps among meshes, graphs, scans or slices that agree around cycles, in linear time.
 
-    Each item is matched to the template and to a few others, and those routes vote. `template` is
-    a position among the items, or one more input, which is then the last item. By default it is
-    the first of the largest. The other keywords are as in `match` and `pairwise_distances`.
+    Each item is matched to the template and to a few others, and those routes vote.
+
+    Args:
+        items: Two or more inputs of one kind, as in `pairwise_distances`.
+        template: A position among the items, or one more input, which is then the last item. The
+            default is the first of the largest.
+        features, executor, checkpoint, progress: As in `pairwise_distances`.
+        alpha, weighted, length, strength, seed, device: As in `match`.
+
+    Returns:
+        A `JointMatching`.
+
+    Example:
+        >>> graphs = [gw.datasets.graph_pair(60, dropped).target for dropped in (0, 0.02, 0.04)]
+        >>> joint = gw.match_many(graphs)
+        >>> np.array_equal(joint[1, 2].indices[joint[0, 1].indices], joint[0, 2].indices)
+        True
     """
     check_executor(executor)
     named = listed(items, "items")

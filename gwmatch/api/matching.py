@@ -63,24 +63,51 @@ def match(
 ) -> Matching:
     """Find which point of `target` corresponds to each point of `source`, in any units.
 
-    Inputs are networkx graphs, torch-geometric Data, trimesh meshes or clouds, (n, d) arrays or
-    tensors, SciPy sparse adjacency matrices, paths or Spaces. Graphs, and clouds of one size,
-    are matched one to one unless `one_to_one` says otherwise. Edge weights count as strengths; see
-    `Space.from_graph` for `weighted`, `length` and `strength`.
+    It chooses its own costs and method for graphs, meshes, scans, tissue slices, embeddings and
+    single-cell modalities. `strategy` and `reason` on the result say which.
 
-    `features` is an attribute's name or a pair of arrays, numeric or text. `cost` is an (n, m)
-    array of costs between the two sides. `similarity` scores some or all pairs, higher for more
-    alike: a dense or sparse matrix, or a table or file of (source, target, score). `alpha` weights
-    structure against these three: by default 0.5, unless cells are placed in space. `anchors` maps
-    source labels to the target labels that they must take. Between graphs, `edge_labels` names an
-    edge attribute that should agree.
+    Args:
+        source, target: networkx graphs, torch-geometric Data, trimesh meshes or clouds, AnnData,
+            (n, d) arrays, tensors or frames, SciPy adjacency matrices, paths or Spaces.
+        features: What else describes each point: an attribute's name or a pair of arrays, of
+            numbers or text. Between two AnnData, "X" is the genes that they share.
+        cost: An (n, m) array of costs between the two sides, as POT's M.
+        similarity: Scores in any units, higher for more alike: a dense or sparse matrix, or a table
+            or file of (source, target, score). A missing pair is not forbidden.
+        alpha: The weight of structure against those three, from 0 to 1. The default is 0.5, unless
+            cells are being placed in space.
+        anchors: Known pairs, from source labels to target labels. They always hold.
+        edge_labels: Between graphs, the name of an edge attribute that should agree.
+        mass: Match only this share of the source.
+        relax: "target" to find the source as a part of the target, or "source" for the reverse.
+        unbalanced: The price of reweighting points, where costs have a size of 1.
+        metric: For two clouds, as in `Space.from_points`.
+        obsm: The key, or pair of keys, of the coordinates of AnnData inputs. The default is `X`.
+        init: As in `solve`, but a given plan competes with the other starts, and wins ties.
+        solver: As in `solve`.
+        refine: If false, keep the solver's own plan, from `init` alone if that is a plan. A plan of
+            rank r tells only r groups apart, so its point map is rough.
+        one_to_one: By default true for graphs, and for evenly weighted clouds or matrices of one
+            size or with `mass`. It is false with `relax` or `unbalanced`.
+        weighted, length, strength: As in `Space.from_graph`. Edge weights are strengths here.
+        progress: Whether to show a bar. By default one appears after 2 s, on a terminal or in a
+            notebook.
+        seed: The same seed gives the same result. Global random state is not touched.
+        device: A torch device. The default is the inputs'.
+        dtype: "float32" or "float64", for the result and the solver. The default is float32, or the
+            tensors' own. Centring, sums and refinement always use float64.
 
-    `init` and `solver` are as in `solve`, but a given plan competes with the other starts, and
-    wins ties. `refine=False` keeps the solver's own plan.
+    Returns:
+        A `Matching`. It holds tensors if the inputs were tensors, and otherwise arrays.
 
-    `mass` matches only that share of the source. `relax="target"` finds a part in its whole.
-    `unbalanced` is the price of reweighting points, where costs have a size of 1. `metric` is as
-    in `Space.from_points`, and `obsm` names the coordinates of AnnData inputs.
+    Raises:
+        ValueError: For bad input, naming the argument.
+
+    Example:
+        >>> source, target, truth = gw.datasets.graph_pair(200)
+        >>> m = gw.match(source, target)
+        >>> gw.metrics.node_accuracy(m, truth) > 0.95
+        True
     """
     log = Log()
     if edge_labels == "edge_attr" and (length, strength) == (None, None):

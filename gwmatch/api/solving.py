@@ -41,12 +41,32 @@ def solve(
     device: Any = None,
     dtype: Any = None,
 ) -> Solution:
-    """Run one solver: by default FrankWolfe up to 400 x 400 points, and LowRank beyond.
+    """Run one GW solver on the spaces exactly as given, in their own units.
 
-    `init` is a plan, or one or more of "principal_axes", "lower_bound", "kmeans" and "random";
-    by default all four are tried. `features`, `cost` and `alpha` make the problem fused, and
-    `mass`, `relax` or `unbalanced` relax its marginals, as in `match` but in the spaces' own
-    units. If an input requires grad, `loss` is a tensor.
+    It minimises `sum (A[i, k] - B[j, l])^2 P[i, j] P[k, l]` over plans P whose marginals are the
+    spaces' weights (Mémoli 2011). The result is a local optimum.
+
+    Args:
+        source, target: As in `match`.
+        features, cost, alpha: Fused GW: `(1 - alpha) <M, P> + alpha * loss`. M is `cost`, plus the
+            squared distance between numeric features, plus 1 for each text column that differs.
+        mass, relax, unbalanced: Partial, semi-relaxed or unbalanced GW. Give at most one.
+        solver: By default `FrankWolfe()` up to 400 x 400 points, or `Entropic()` if unbalanced; and
+            `LowRank()` beyond.
+        init: A plan, a `Coupling` or a result. Or one or more kinds of start: "lower_bound" pairs
+            points of equal eccentricity, "principal_axes" lines up the costs' axes, "random" does
+            so through random maps, and "kmeans" pairs far-apart centres. "auto" tries all four, and
+            so does the default, unless the inputs are plainly copies.
+        seed, device, dtype: As in `match`.
+
+    Returns:
+        A `Solution`. If an input requires grad, its `loss` is a tensor.
+
+    Example:
+        >>> x, y = np.random.default_rng(0).random((2, 1000, 3))
+        >>> result = gw.solve(x, y, solver=gw.LowRank(rank=10))
+        >>> result.coupling.q.shape
+        (1000, 10)
     """
     log = Log()
     x, y = as_spaces(source, target, PLAIN_EDGES)

@@ -113,6 +113,9 @@ def parser() -> Parser:
     match.add_argument(
         "--candidates", type=int, metavar="K", help="list so many partners for each point"
     )
+    match.add_argument(
+        "--color", metavar="NAME", help="for --plot: partner, confidence, side or an attribute"
+    )
     joint.set_defaults(plot=[])
     joint.add_argument("--template", type=int, help="its position, from 0; default: the largest")
     joint.add_argument(

@@ -157,7 +157,7 @@ def match(args: Namespace) -> None:
 
     lines = [f"{source} to {target}", str(m).replace("as anchors", "with --anchors")]
     lines += [f"Matched as {m.reason}."] * (";" in (m.reason or ""))
-    _deliver(args, save, m.plot, lines, summary, pairs)
+    _deliver(args, save, lambda path: m.plot(path, color=args.color), lines, summary, pairs)
 
 
 def match_many(args: Namespace) -> None:
@@ -238,7 +238,7 @@ def barycenter(args: Namespace) -> None:
         )
 
     def plot(path: str) -> None:
-        from ..results.plot import draw_space
+        from ..results.pictures.shapes import draw_space
 
         draw_space(mean, path)
 

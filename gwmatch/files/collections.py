@@ -36,8 +36,18 @@ def is_collection(path: Path) -> bool:
 def read_collection(path: str | PathLike, kind: str | None = None, **options: Any) -> Dataset:
     """Open a TU data set as networkx graphs, or a folder or an (k, n, d) NPY file as Spaces.
 
-    A TU graph's nodes and edges have "label" and "attributes" where the files do. In a folder of
-    folders, each one is a class. `kind` and the options are as in `read`.
+    Args:
+        path: In a folder of folders, each one is a class. A TU graph's nodes and edges have "label"
+            and "attributes" where the files do.
+        kind, options: As in `read`.
+
+    Returns:
+        A named tuple of `items`, a dict by name, and their `classes` or None.
+
+    Example:
+        >>> np.save("clouds.npy", np.random.default_rng(0).random((5, 20, 3)))
+        >>> gw.read_collection("clouds.npy")
+        Dataset(5 items)
     """
     path = Path(path)
     if path.is_dir() and len(found := sorted(path.glob("*_A.txt*"))) == 1:

@@ -78,11 +78,23 @@ def read(
 ) -> Space:
     """Open a mesh, a graph, a table of points or a distance matrix.
 
-    `kind` ("points", "edges" or "distances") settles what a table holds; "points" also drops a
-    mesh's faces, and "surface" takes points as samples of a surface. `key` names an array of an
-    NPZ file, an `obsm` of an h5ad file, or one of a file's several graphs. `ids` says which column
-    of a table of points holds their ids: its name, True for the first, or False for none.
-    `directed` applies to edge lists, whose third column is called "weight".
+    Args:
+        path: Its ending names the format, and may be followed by ".gz".
+        kind: What a table holds: "points", "edges" or "distances". "points" also drops a mesh's
+            faces, and "surface" takes points as samples of a surface.
+        key: An array of an NPZ file, an `obsm` of an h5ad file, or one of a file's several graphs.
+        ids: The column of a table of points that holds their ids: its name, True for the first, or
+            False for none.
+        directed: Whether an edge list's edges run from the first column to the second.
+        weighted, length, strength: As in `Space.from_graph`. An edge list's third column is called
+            "weight".
+
+    Returns:
+        A `Space`.
+
+    Example:
+        >>> gw.read("datasets/creature-a.obj")
+        Space(mesh, 642 points, geodesic)
     """
     path, name = Path(path), str(path)
     if kind is not None and kind not in KINDS:

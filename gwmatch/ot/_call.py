@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._help import made_by_calls
 from .._iterate import Status
 from ..adapters.arrays import as_device, as_dtype, as_generator, as_masses, as_weights
 from ..autodiff import no_gradient
@@ -18,12 +19,28 @@ from ..results.coupling import Coupling
 from ._cost import Cost
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Transport:
-    """Numbers are floats or arrays, or tensors if an input was a tensor."""
+    """The result of linear transport. Numbers are tensors if an input was a tensor.
 
-    value: Any  # <C, P>
-    objective: Any  # with the entropy and any penalties
+    Attributes:
+        value: `<C, P>`.
+        objective: The same plus `epsilon * KL(P | a b^T)` and any penalties.
+        coupling: The plan, as a `Coupling`.
+        potentials: (f, g), with `P = a b^T * exp((f + g - C) / epsilon)`. In `exact` and balanced
+            `sinkhorn`, `a @ f == b @ g`. None for low-rank and 1-D plans.
+        marginal_error: The larger L1 error of the two marginals.
+        status: "converged" or "max_iter".
+        n_iter: The sweeps or steps.
+
+    Example:
+        >>> gw.ot.exact([[1.0, 3.0], [3.0, 2.0]]).value
+        1.5
+    """
+
+    value: Any
+    objective: Any
     coupling: Coupling
     potentials: tuple[Any, Any] | None
     marginal_error: float
@@ -32,6 +49,7 @@ class Transport:
 
     @property
     def converged(self) -> bool:
+        """Whether the solver met its `tol`."""
         return self.status == "converged"
 
     def __repr__(self) -> str:

@@ -48,7 +48,20 @@ def wasserstein_1d(
     device: Any = None,
     dtype: Any = None,
 ) -> Transport:
-    """Between two lists of numbers, under the cost `|x - y|^p`: the plan keeps their order."""
+    """Transport between two lists of numbers, whose best plan keeps their order.
+
+    Args:
+        x, y: The numbers.
+        p: The cost is `|x - y|^p`.
+        a, b, seed, device, dtype: As in `exact`.
+
+    Returns:
+        A `Transport`, whose `value` is the p-th power of the distance.
+
+    Example:
+        >>> gw.ot.wasserstein_1d([0.0, 1.0], [3.0, 2.0]).value
+        4.0
+    """
     _check_power(p)
     call = Call([x, y, a, b], seed, device, dtype)
     x, y = (call.here(as_tensor(t, name, 1)) for t, name in ((x, "x"), (y, "y")))
@@ -73,9 +86,20 @@ def sliced(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The sliced Wasserstein distance: the p-th root of the mean cost along some directions.
+    """The sliced Wasserstein distance (Rabin et al. 2011).
 
-    `projections` is how many to draw, or a (k, d) array of them.
+    Args:
+        x, y: Two clouds in one space.
+        p: The cost along a direction is `|x - y|^p`.
+        projections: How many directions to draw, or a (k, d) array of them.
+        a, b, seed, device, dtype: As in `exact`.
+
+    Returns:
+        The p-th root of the mean cost along the directions.
+
+    Example:
+        >>> round(gw.ot.sliced([[0.0, 0.0]], [[3.0, 4.0]], projections=[[1.0, 0.0]]), 3)
+        3.0
     """
     _check_power(p)
     call, even = Call([x, y, a, b, projections], seed, device, dtype), a is None and b is None
@@ -123,7 +147,19 @@ def gaussian(
     device: Any = None,
     dtype: Any = None,
 ) -> GaussianTransport:
-    """Between two normal distributions: the squared gap of the means, plus the Bures term."""
+    """Transport between two normal distributions, in closed form (Dowson, Landau 1982).
+
+    Args:
+        mean_a, cov_a, mean_b, cov_b: Their means and covariance matrices.
+        seed, device, dtype: As in `exact`.
+
+    Returns:
+        A result with `value`, the squared distance, and the map `x @ matrix + offset`.
+
+    Example:
+        >>> round(gw.ot.gaussian([0.0], [[1.0]], [2.0], [[4.0]]).value, 3)
+        5.0
+    """
     call, means, roots = Call([mean_a, cov_a, mean_b, cov_b], seed, device, dtype), [], []
     for mean, cov, side in ((mean_a, cov_a, "a"), (mean_b, cov_b, "b")):
         means.append(call.here(as_tensor(mean, f"mean_{side}", 1)))

@@ -59,11 +59,27 @@ def co_optimal(
     device: Any = None,
     dtype: Any = None,
 ) -> CoTransport:
-    """Minimise `sum (X[i, k] - Y[j, l])^2 P[i, j] Q[k, l]` over plans P of rows and Q of columns.
+    """Match the rows and the columns of two tables at once (Redko et al. 2020).
 
-    The two plans take turns, from a flat Q, and reach a local optimum. Each is exact, or entropic
-    with `epsilon`. `a` and `b` weight the rows, and `feature_weights` the columns of X and of Y.
-    `value` has the gradient in X and Y at those plans.
+    It minimises `sum (X[i, k] - Y[j, l])^2 P[i, j] Q[k, l]`. The two plans take turns, from a flat
+    Q, and reach a local optimum.
+
+    Args:
+        X, Y: The tables.
+        a, b: The weights of their rows.
+        feature_weights: A pair, of the weights of their columns.
+        epsilon: Makes each turn entropic. By default it is exact.
+        tol, max_iter: When to stop.
+        seed, device, dtype: As in `exact`.
+
+    Returns:
+        A result with the plans `samples` and `features`, `converged`, and `value`, which has the
+        gradient in X and Y at those plans.
+
+    Example:
+        >>> table = np.random.default_rng(0).random((20, 3)) + [0, 2, 4]
+        >>> gw.ot.co_optimal(table, table[:, ::-1]).features.dense().argmax(1).tolist()
+        [2, 1, 0]
     """
     call = Call([X, Y, a, b, *feature_weights], seed, device, dtype)
     x, y = (call.here(as_tensor(*side, 2)).to(call.wide) for side in ((X, "X"), (Y, "Y")))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._help import made_by_calls
 from .._limits import require_memory
 from ..adapters.arrays import as_tensor, refuse
 from ..autodiff import root
@@ -22,9 +23,15 @@ METRICS = "sqeuclidean", "euclidean", "cityblock", "cosine"
 SAMPLED_ROWS = 48
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Cost:
-    """An n x m cost that need not be stored. Make one with a `from_` method."""
+    """An n x m cost that need not be stored. Make one with a `from_` method.
+
+    Example:
+        >>> gw.ot.Cost.from_points([[0.0], [2.0]], [[3.0]]).dense().round(3).tolist()
+        [[9.0], [1.0]]
+    """
 
     build: Callable[..., Matrix]  # from the parts, once they are on their device
     parts: tuple[Tensor, ...]
@@ -32,10 +39,12 @@ class Cost:
 
     @staticmethod
     def from_points(x: Any, y: Any, metric: str | Callable = "sqeuclidean") -> Cost:
-        """Between (n, d) and (m, d) points, or batches of them.
+        """The cost between two clouds in one space.
 
-        `metric` is "sqeuclidean", "euclidean", "cityblock", "cosine", or a function from tensors
-        of k and l points to their (k, l) costs.
+        Args:
+            x, y: (n, d) and (m, d) points.
+            metric: "sqeuclidean" and "cosine" are factored. "euclidean", "cityblock" and a function
+                of two tensors of points are computed in blocks.
         """
         if not callable(metric) and metric not in METRICS:
             raise ValueError(f"metric must be a function or one of {METRICS}, not {metric!r}")
@@ -43,17 +52,19 @@ class Cost:
 
     @staticmethod
     def from_factors(left: Any, right: Any) -> Cost:
-        """`left @ right.T`, for (n, k) and (m, k) factors."""
+        """The cost `left @ right.T`, from (n, k) `left` and (m, k) `right`."""
         return Cost(Factored, as_clouds(left, right, ("left", "right")), (left, right))
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The points on each side."""
         return self.build(*self.parts).shape
 
     def __repr__(self) -> str:
         return "Cost({:,} x {:,})".format(*self.shape)
 
     def dense(self) -> Any:
+        """All of its entries."""
         values = stored(self.build(*self.parts), "dense()").values
         tensors = [x for x in self.given if isinstance(x, Tensor) and x.is_floating_point()]
         return values.to(tensors[0].dtype) if tensors else values.numpy()

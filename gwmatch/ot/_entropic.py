@@ -102,10 +102,29 @@ def sinkhorn(
     device: Any = None,
     dtype: Any = None,
 ) -> Transport:
-    """Minimise `<C, P> + epsilon * KL(P | a b^T)`, until the marginals are within `tol` in L1.
+    """Minimise `<C, P> + epsilon * KL(P | a b^T)` by Sinkhorn's method (Cuturi 2013).
 
-    `unbalanced=rho`, or a rho for each side, replaces the marginals by penalties `rho * KL`.
-    C, a and b may have leading batch axes. `gradient` is "implicit" or "unroll".
+    Args:
+        C: As in `exact`, at any size. In a sparse matrix only the stored entries may carry mass.
+            C, a and b may have leading batch axes; pad with zero weights.
+        a, b: As in `exact`. They are not rescaled if `unbalanced`.
+        epsilon: In the cost's units. The default is 5% of its standard deviation, or less where a
+            few huge costs dominate that. A batch shares one.
+        unbalanced: Replaces the marginals by `rho * KL(p | a) + rho * KL(q | b)`. A pair gives each
+            side its own price, and `math.inf` keeps that side exact.
+        tol: The L1 error of the marginals at which it stops. Plans of arrays are float32, unless
+            this is below 1e-5.
+        max_iter: The most sweeps. If they run out, a dense balanced plan that needs no gradient is
+            rounded to its marginals.
+        gradient: "implicit", in constant memory, or "unroll", for derivatives of any order.
+        seed, device, dtype: As in `gwmatch.match`.
+
+    Returns:
+        A `Transport`.
+
+    Example:
+        >>> round(gw.ot.sinkhorn([[0.0, 1.0], [1.0, 0.0]], epsilon=1.0).value, 3)
+        0.269
     """
     call = Call([cost := as_cost(C), a, b], seed, device, dtype)
     matrix = held(call, cost)
@@ -132,7 +151,25 @@ def sinkhorn_divergence(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The `objective` between two clouds, less half of each one's with itself: 0 for a copy."""
+    """The Sinkhorn objective between two clouds, less half of each one's with itself.
+
+    It is 0 between copies, so it does not shrink a cloud that is trained on it (Feydy et al. 2019).
+
+    Args:
+        x, y, metric: As in `Cost.from_points`.
+        a, b, epsilon, unbalanced, tol, max_iter, gradient, seed, device, dtype: As in `sinkhorn`.
+
+    Returns:
+        A number.
+
+    Raises:
+        FloatingPointError: If it does not converge.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((50, 2))
+        >>> round(gw.ot.sinkhorn_divergence(x, x + 1, epsilon=0.1), 2)
+        2.0
+    """
     call = Call([x, y, a, b], seed, device, dtype)
     costs = [held(call, Cost.from_points(*pair, metric)) for pair in ((x, y), (x, x), (y, y))]
     if unbalanced is not None:

@@ -62,10 +62,27 @@ def equitable(
     device: Any = None,
     dtype: Any = None,
 ) -> Equitable:
-    """Minimise `max_i <C_i, P_i>` over plans whose sum has the marginals a and b.
+    """Minimise `max_i <C_i, P_i>` over plans whose sum has the marginals (Scetbon et al. 2021).
 
-    By default it is exact. `epsilon` adds `KL(P_i | a b^T)` for each agent, and is much faster;
-    "auto" keeps the value within about 1%. With `utilities`, maximise the least instead.
+    Costs of one sign come out equal among the agents.
+
+    Args:
+        costs: An (n, m) cost for each agent.
+        epsilon: Adds `KL(P_i | a b^T)` for each agent at this price, which is much faster. "auto"
+            keeps the value within about 1%. The default is an exact linear program, for up to 10
+            million unknowns.
+        utilities: Maximise the least instead.
+        tol, max_iter: With `epsilon`, when to stop.
+        a, b, seed, device, dtype: As in `exact`.
+
+    Returns:
+        A `Transport` that also has each agent's plan in `couplings`, their `costs`, and the dual
+        `weights`.
+
+    Example:
+        >>> shared = gw.ot.equitable(np.random.default_rng(0).random((3, 8, 8)))
+        >>> np.allclose(shared.costs, shared.value)
+        True
     """
     if not hasattr(costs, "__len__") or not len(costs):
         raise ValueError("costs must be a list with a cost for each agent")
@@ -125,9 +142,18 @@ def dudley(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The largest gap between the means of a function whose peak plus Lipschitz constant is 1.
+    """The Dudley metric: equitable transport between a metric and a flat price of 2 for moving.
 
-    It is equitable transport between the metric and a flat price of 2 for moving at all.
+    Args:
+        x, y, metric: As in `Cost.from_points`.
+        a, b, epsilon, seed, device, dtype: As in `equitable`.
+
+    Returns:
+        The largest gap between the means of a function whose peak plus Lipschitz constant is 1.
+
+    Example:
+        >>> round(gw.ot.dudley([[0.0]], [[2.0]]), 3)
+        1.0
     """
     gaps = Cost.from_points(x, y, metric)
     flat = Cost.from_points(x, y, lambda u, v: 2.0 * (torch.cdist(u, v, p=torch.inf) > 0))

@@ -17,7 +17,21 @@ from .core.exact import certified, marginal_error
 def exact(
     C: Any, a: Any = None, b: Any = None, *, seed: int = 0, device: Any = None, dtype: Any = None
 ) -> Transport:
-    """Minimise `<C, P>` by the network simplex method, on the CPU. The plan is sparse."""
+    """Minimise `<C, P>` by the network simplex method (Cunningham 1976), on the CPU.
+
+    Args:
+        C: An (n, m) array or tensor of finite values, or a `Cost`, of up to 16,384^2 entries.
+        a, b: The two sides' weights, equal by default. They may hold zeros, and are rescaled to sum
+            to 1.
+        seed, device, dtype: As in `gwmatch.match`.
+
+    Returns:
+        A `Transport` with a sparse plan.
+
+    Example:
+        >>> gw.ot.exact([[0.0, 1.0], [1.0, 0.0]], a=[3, 1]).value
+        0.25
+    """
     call = Call([cost := as_cost(C), a, b], seed, device, dtype)
     matrix = stored(call.matrix(cost), "exact")
     a, b = call.weights(a, b, matrix.shape)

@@ -56,10 +56,21 @@ def _log_bumps(
 
 
 class GaussianFeatures(nn.Module):
-    """Features whose products approximate `exp(-|x - y|^2 / epsilon)` near the origin.
+    """A torch module whose features' products approximate `exp(-|x - y|^2 / epsilon)`.
 
-    Each is a bump at an anchor. The anchors and their heights are parameters, so training turns
-    the map into a learned cost. `spread` is the points' standard deviation along each axis.
+    Each is a bump at an anchor. The anchors and their heights are parameters, so training turns the
+    map into a learned cost.
+
+    Args:
+        dim: The points' coordinates.
+        count: The features.
+        epsilon: The kernel's width.
+        spread: The points' standard deviation along each axis, about the origin.
+        seed: Of the first anchors.
+
+    Example:
+        >>> gw.ot.GaussianFeatures(3, 16, epsilon=1.0)(torch.rand(5, 3)).shape
+        torch.Size([5, 16])
     """
 
     def __init__(
@@ -75,16 +86,27 @@ class GaussianFeatures(nn.Module):
         self.to(torch.get_default_device())
 
     def log(self, x: Tensor) -> Tensor:
+        """The logarithms of the features of the points `x`."""
         return _log_bumps(x, 0.0, self.anchors.to(x), self.heights.to(x), self.epsilon, x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of the points `x`."""
         return self.log(x).exp()
 
 
 class ArcCosineFeatures(nn.Module):
-    """Features of the arc-cosine kernel of an order (Cho, Saul 2009), plus `floor`.
+    """A torch module of features of the arc-cosine kernel (Cho, Saul 2009).
 
-    The directions are parameters.
+    Args:
+        dim: The points' coordinates.
+        count: The directions, which are parameters.
+        order: The kernel's order.
+        floor: Added to the kernel, to keep it positive.
+        seed: Of the first directions.
+
+    Example:
+        >>> bool((gw.ot.ArcCosineFeatures(3)(torch.rand(5, 3)) >= 0).all())
+        True
     """
 
     def __init__(
@@ -98,6 +120,7 @@ class ArcCosineFeatures(nn.Module):
         self.directions = nn.Parameter(_normal(dim, count, seed).to(torch.get_default_dtype()))
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of the points `x`."""
         along = x @ self.directions.to(x).mT
         features = (along > 0) * along**self.order * (2 / len(self.directions)) ** 0.5
         return nn.functional.pad(features, (0, 1), value=self.floor**0.5)
@@ -137,10 +160,25 @@ def positive_sinkhorn(
     device: Any = None,
     dtype: Any = None,
 ) -> Transport:
-    """`sinkhorn` on the cost `-epsilon * log(features(x) @ features(y).T)`.
+    """`sinkhorn` in linear time, on the kernel `features(x) @ features(y).T`.
 
-    `features` maps points to positive features. A number takes that many Gaussian ones, which
-    approximate squared distances if epsilon is at least about their mean.
+    The cost is `-epsilon * log` of that kernel (Scetbon, Cuturi 2020).
+
+    Args:
+        x, y: Two clouds in one space.
+        epsilon: The temperature.
+        features: A number takes that many Gaussian features, which stand for squared distances if
+            `epsilon` is about the clouds' summed variance or more. Or any function or module with
+            positive outputs: `value` then takes quadratic time, so train on `objective`.
+        a, b, unbalanced, tol, max_iter, gradient, seed, device, dtype: As in `sinkhorn`.
+
+    Returns:
+        A `Transport` with a factored plan.
+
+    Example:
+        >>> x, y = np.random.default_rng(0).random((2, 5000, 2))
+        >>> gw.ot.positive_sinkhorn(x, y, epsilon=0.5).converged
+        True
     """
     learned = list(features.parameters()) if isinstance(features, nn.Module) else []
     call = Call([x, y, a, b], seed, device, dtype)

@@ -79,10 +79,29 @@ def low_rank(
     device: Any = None,
     dtype: Any = None,
 ) -> Transport:
-    """Minimise `<C, P>` over plans `q diag(1/g) r^T`. On factored costs, time is linear in n.
+    """Minimise `<C, P>` over plans `q @ diag(1 / g) @ r.T` (Scetbon, Cuturi, Peyré 2021).
 
-    `g` fixes the groups' masses. `epsilon` adds `KL(q | a / rank) + KL(r | b / rank)` at that
-    price. The solver stops when the objective changes by less than `tol` of itself.
+    Time is linear on factored costs. The result is a local optimum.
+
+    Args:
+        C, a, b: As in `exact`, at any size.
+        rank: The groups. There are fewer if the points fill no more.
+        g: Fixed masses of the groups.
+        epsilon: The price of `KL(q | a / rank) + KL(r | b / rank)`.
+        init: How the pairs of an exact plan between two samples are grouped for the start:
+            "generalized_kmeans" by what two pairs would lose by sharing a group, "kmeans" by the
+            source's rows of the cost, or "random".
+        tol: It stops when the objective changes by less than this share.
+        max_iter: The most steps.
+        seed, device, dtype: As in `gwmatch.match`.
+
+    Returns:
+        A `Transport`, whose coupling has `q`, `r` and `g`.
+
+    Example:
+        >>> x, y = np.random.default_rng(0).random((2, 1000, 2))
+        >>> gw.ot.low_rank(gw.ot.Cost.from_points(x, y), rank=4).coupling.q.shape
+        (1000, 4)
     """
     call = Call([cost := as_cost(C), a, b], seed, device, dtype)
     matrix = call.matrix(cost)
@@ -135,7 +154,22 @@ def low_rank_divergence(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The `objective` between two clouds, less half of each one's with itself: 0 for a copy."""
+    """The low-rank objective between two clouds, less half of each one's with itself.
+
+    It is 0 between copies (Scetbon, Cuturi 2022).
+
+    Args:
+        x, y, metric: As in `Cost.from_points`.
+        a, b, rank, epsilon, tol, seed, device, dtype: As in `low_rank`.
+
+    Returns:
+        A number.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((200, 2))
+        >>> round(gw.ot.low_rank_divergence(x, x + 1), 1)
+        2.0
+    """
     call = Call([x, y, a, b], seed, device, dtype)
     options: dict[str, Any] = {"rank": rank, "epsilon": epsilon, "tol": tol, "seed": seed}
     options |= {"device": call.device, "dtype": call.dtype and call.working()}

@@ -40,11 +40,25 @@ def robust_mixture(
     device: Any = None,
     dtype: Any = None,
 ) -> Mixture:
-    """Minimise `mean_i max_j sum_k weights[k] * losses[k, i, j]` over weights that sum to 1.
+    """The mixture of models with the least mean worst-case loss (Meunier et al. 2021).
 
-    That is model k on perturbation j of sample i. "smoothed" takes accelerated steps on the soft
-    maximum `epsilon * log(mean_j exp(. / epsilon))`, "subgradient" steps on the maximum itself,
-    and "exact" solves the linear program. `tol` bounds the duality gap, relative to the objective.
+    It minimises `mean_i max_j sum_k weights[k] * losses[k, i, j]` over weights that sum to 1.
+
+    Args:
+        losses: Of model k, on perturbation j of sample i.
+        method: "smoothed" takes accelerated steps on a soft maximum, "subgradient" steps on the
+            maximum itself, and "exact" solves the linear program.
+        epsilon: The soft maximum is `epsilon * log(mean_j exp(. / epsilon))`.
+        tol: Bounds the duality gap, as a share of the objective.
+        max_iter: The most steps.
+        seed, device, dtype: As in `exact`.
+
+    Returns:
+        A result with the `weights`, their `value`, the smoothed `objective`, and `converged`.
+
+    Example:
+        >>> gw.ot.robust_mixture([[[1.0, 0.0]], [[0.0, 1.0]]], method="exact").weights.tolist()
+        [0.5, 0.5]
     """
     call = Call([losses], seed, device, dtype)
     given = call.here(as_tensor(losses, "losses", 3))

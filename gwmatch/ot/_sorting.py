@@ -49,7 +49,21 @@ def soft_sort(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """Along the last axis. `epsilon` has no unit: values are first squashed into (0, 1)."""
+    """Smooth sorting along the last axis, by entropic transport (Cuturi, Teboul, Vert 2019).
+
+    Args:
+        x: The values.
+        epsilon: It has no unit: values are first squashed into (0, 1) by their median and
+            quartiles. The default blurs a few per cent of that range.
+        tol, seed, device, dtype: As in `sinkhorn`.
+
+    Returns:
+        An array of the same shape.
+
+    Example:
+        >>> gw.ot.soft_sort([3.0, 1.0, 2.0], epsilon=1e-3).round(1).tolist()
+        [1.0, 2.0, 3.0]
+    """
     call = Call([x], seed, device, dtype)
     x = call.here(as_tensor(x, "x", 1, batch=True))
     return call.export(_means(_plan(call, x, _even(x), epsilon, tol).T, x))
@@ -65,7 +79,18 @@ def soft_rank(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """Each value's position after `soft_sort`, from 0."""
+    """Smooth ranks along the last axis.
+
+    Args:
+        x, epsilon, tol, seed, device, dtype: As in `soft_sort`.
+
+    Returns:
+        Each value's position after `soft_sort`, from 0.
+
+    Example:
+        >>> gw.ot.soft_rank([3.0, 1.0, 2.0], epsilon=1e-3).round(1).tolist()
+        [2.0, 0.0, 1.0]
+    """
     call = Call([x], seed, device, dtype)
     x = call.here(as_tensor(x, "x", 1, batch=True))
     ranks = torch.arange(x.shape[-1]).to(x)
@@ -83,7 +108,19 @@ def soft_quantile(
     device: Any = None,
     dtype: Any = None,
 ) -> Any:
-    """The mean of what goes to a slot one value wide, at the level or levels q. Linear in time."""
+    """Smooth quantiles along the last axis, in linear time.
+
+    Args:
+        q: One or more levels between 0 and 1.
+        x, epsilon, tol, seed, device, dtype: As in `soft_sort`.
+
+    Returns:
+        For each level, the mean of what is sent to a slot one value wide.
+
+    Example:
+        >>> round(float(gw.ot.soft_quantile(np.arange(101.0), 0.5)))
+        50
+    """
     call = Call([x, q], seed, device, dtype)
     x = call.here(as_tensor(x, "x", 1, batch=True))[..., None, :]
     levels = call.here(as_tensor(q.reshape(-1) if isinstance(q, Tensor) else np.ravel(q), "q", 1))

@@ -11,16 +11,33 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from .._help import made_by_calls
 from .._interrupts import whole_imports
 from ..space import Space
 from . import export
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Clustering:
+    """The result of `cluster`: a space cut into groups.
+
+    Attributes:
+        space: The input.
+        labels: Each point's group, the one with most weight first; -1 for a point without weight.
+        memberships: (points, groups) soft shares. For costs, the temperature is half the loss.
+        loss: The mean cost between two points of a group; for a graph, the negative log-likelihood
+            gained for each edge.
+        converged: Whether the descent came to rest.
+
+    Example:
+        >>> gw.cluster([[0.0], [0.1], [0.2], [5.0]], 2).labels.tolist()
+        [0, 0, 0, 1]
+    """
+
     space: Space
-    labels: Any  # each point's group, largest group first; -1 for a point without weight
-    memberships: Any  # (points, groups), with rows that sum to 1
+    labels: Any
+    memberships: Any
     loss: float
     converged: bool
 
@@ -28,12 +45,18 @@ class Clustering:
         sizes = ", ".join(f"{size:,}" for size in self.sizes[:8]) + ", ..." * (len(self.sizes) > 8)
         return f"Clustering({len(self.space):,} points in groups of {sizes}; loss {self.loss:.4g})"
 
+    def _repr_html_(self) -> str:
+        from .pictures.figures import in_notebook
+
+        return in_notebook(self, self.plot())
+
     @property
     def _labels(self) -> NDArray:
         return torch.as_tensor(self.labels).cpu().numpy()
 
     @property
     def sizes(self) -> NDArray:
+        """The number of points in each group."""
         return np.bincount(self._labels[self._labels >= 0], minlength=self.memberships.shape[1])
 
     def _quotient(self) -> tuple[NDArray, NDArray, bool]:
@@ -62,7 +85,11 @@ class Clustering:
 
     @whole_imports()
     def to_networkx(self, quotient: bool = False) -> Any:
-        """The input with each node's `cluster`; or one node for each group, with its `size`."""
+        """The input as a graph, with each node's `cluster` and `membership`.
+
+        With `quotient`, a node for each group with its `size`, and edges that hold the summed
+        weights, or for a cloud the mean costs.
+        """
         if quotient:
             return export.as_networkx(
                 range(len(self.sizes)), *self._quotient(), {"size": self.sizes}
@@ -71,7 +98,7 @@ class Clustering:
         return export.as_networkx(self.space.labels, *export.own_edges(self.space), columns)
 
     def to_pyg(self, quotient: bool = False) -> Any:
-        """The same as a torch-geometric Data, in which `memberships` holds every group's share."""
+        """The same as a torch-geometric Data, with `memberships`; or with `count` if `quotient`."""
         if quotient:
             return export.as_pyg(len(self.sizes), *self._quotient()[:2], {"count": self.sizes})
         columns = {"cluster": self.labels, "memberships": self.memberships}
@@ -84,13 +111,13 @@ class Clustering:
 
     @whole_imports()
     def plot(self, path: str | PathLike | None = None) -> Any:
-        """A matplotlib figure with a colour for each group; saved if given a path."""
-        from .plot import draw_groups
+        """A matplotlib figure with a colour for each group, saved if given a `path`."""
+        from .pictures.shapes import draw_groups
 
         return draw_groups(self.space, self._labels, path)
 
     def save(self, path: str | PathLike | TextIO) -> None:
-        """Write CSV, GraphML, a coloured PLY, or an NPZ that `gw.load` opens, by the ending."""
+        """Write CSV, GraphML, a coloured PLY or an NPZ, by the ending of `path`."""
         from .saving import save_clustering
 
         save_clustering(self, path)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._help import made_by_calls
 from ..linalg.matrices import Dense, Factored, Matrix, Sparse
 
 
@@ -20,17 +21,25 @@ def like(result: Tensor, given: Any) -> Any:
     return result.to(given.device, given.dtype if given.is_floating_point() else None)
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Coupling:
-    """An n x m plan, held dense, sparse, streamed or as `q @ diag(1 / g) @ r.T`.
+    """An n x m transport plan, held dense, sparse, streamed or as `q @ diag(1 / g) @ r.T`.
 
-    It gives arrays if the inputs were arrays, and tensors if they were tensors.
+    `coupling @ values` works in any form without building the table. It gives arrays if the inputs
+    were arrays, and tensors if they were tensors.
+
+    Example:
+        >>> plan = gw.ot.exact([[0.0, 1.0], [1.0, 0.0]]).coupling
+        >>> plan.dense().tolist(), (plan @ [2.0, 4.0]).tolist()
+        ([[0.5, 0.0], [0.0, 0.5]], [1.0, 2.0])
     """
 
     matrix: Matrix
     tensors: bool = False
 
     def export(self, values: Tensor) -> Any:
+        """A tensor of `values`, as the kind of array that this plan gives."""
         return values if self.tensors else values.cpu().numpy()
 
     def __repr__(self) -> str:
@@ -38,14 +47,17 @@ class Coupling:
 
     @property
     def form(self) -> str:
+        """One of "dense", "sparse", "factored" and "streamed"."""
         return type(self.matrix).__name__.lower()
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The points of the source and of the target."""
         return self.matrix.shape
 
     @property
     def T(self) -> Coupling:
+        """The same plan from the target to the source."""
         return Coupling(self.matrix.T, self.tensors)
 
     def __matmul__(self, values: Any) -> Any:
@@ -53,6 +65,7 @@ class Coupling:
         return like(self.times(values), values)
 
     def times(self, values: Any) -> Tensor:
+        """The product with `values`, always as a tensor."""
         x = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, float))
         if x.shape[:1] != self.shape[1:]:
             raise ValueError(f"values must have {self.shape[1]} rows, not shape {tuple(x.shape)}")
@@ -61,6 +74,7 @@ class Coupling:
         return product.reshape(*product.shape[:-1], *x.shape[1:])
 
     def dense(self) -> Any:
+        """All n x m entries, as a copy."""
         return self.export(self.matrix.dense().clone())
 
     def sparse(self) -> Any:
@@ -76,6 +90,7 @@ class Coupling:
         return csr_array((values, (plan.rows.numpy(), plan.cols.numpy())), self.shape)
 
     def marginals(self) -> tuple[Any, Any]:
+        """The row sums and the column sums."""
         p, q = self.matrix.marginals()
         return self.export(p), self.export(q)
 

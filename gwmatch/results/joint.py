@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._help import made_by_calls
 from .._kernels.trees import nearest
 from ..files.writing import check_output, replacing, spreadsheet_text
 from ..gromov.measure import Measure
@@ -38,12 +39,24 @@ class Placed(NamedTuple):
     rigid: bool = False
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class JointMatching:
-    """`joint[i, j]` is the `Matching` from item i to item j. All go through the template."""
+    """The result of `match_many`. `joint[i, j]` is the `Matching` from item i to item j.
+
+    Attributes:
+        items: The inputs, as Spaces.
+        template: The position of the one that all maps go through.
+
+    Example:
+        >>> cloud = np.random.default_rng(0).gamma(2, size=(50, 3))
+        >>> joint = gw.match_many([cloud, cloud[::-1] + 1, 2 * cloud])
+        >>> np.allclose(joint.shapes(), cloud)
+        True
+    """
 
     items: Sequence[Space]
-    template: int  # its position among the items
+    template: int
     _placed: Sequence[Placed]
 
     def __len__(self) -> int:
@@ -136,7 +149,7 @@ class JointMatching:
         return np.concatenate([pose(points_of(x)) for pose, x in zip(self.poses, self.items)])
 
     def save(self, path: str | PathLike | TextIO, names: Sequence[str] | None = None) -> None:
-        """A CSV with a column for each item, and a row for each point of the template."""
+        """Write `indices` as labels to a CSV at `path`, in columns headed by `names`."""
         if isinstance(path, str | PathLike):
             check_output(path, [".csv"], [item.path for item in self.items])
             with replacing(path) as new, new.open("w", newline="", encoding="utf-8") as stream:

@@ -22,7 +22,19 @@ from .solution import Solution, Stage
 
 @whole_imports()
 def load(path: str | PathLike) -> Any:
-    """Open the Matching, Solution, Clustering or Space in an NPZ file. Tensors come to the CPU."""
+    """Open a result that was saved as NPZ, by this or any earlier release.
+
+    Args:
+        path: The file. Nothing in it is unpickled.
+
+    Returns:
+        The `Matching`, `Solution`, `Clustering` or `Space`, with any tensors on the CPU.
+
+    Example:
+        >>> gw.cluster(nx.barbell_graph(6, 0), 2).save("groups.npz")
+        >>> gw.load("groups.npz").sizes.tolist()
+        [6, 6]
+    """
     with decoding.naming(path := Path(path)):
         if decoding.ending(path) != ".npz":
             raise ValueError("only NPZ files hold whole results; open inputs with gw.read")

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._help import made_by_calls
 from .._interrupts import whole_imports
 from ..adapters.frames import by_label
 from ..adapters.points import as_coordinates
@@ -30,16 +31,37 @@ if TYPE_CHECKING:
     from .ranking import Candidates
 
 MOST_CANDIDATES = 1000
+QUICK_LOSS = 100_000  # points up to which printing a result works out its loss
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Matching(Solution):
+    """The result of `match`: each source point's partner, and how far to believe it.
+
+    Start with `mapping`, `confidence` and `plot`. `pull` and `push` carry values across. It has all
+    that a `Solution` has, and shows itself in a notebook.
+
+    Attributes:
+        indices: For each source point, its partner's position in the target's own order, or -1.
+        source, target: The inputs, as Spaces.
+        strategy: What they were taken for, such as "graphs", "meshes", "scans" or "embeddings".
+        reason: Why, and what the judge made of them.
+
+    Example:
+        >>> m = gw.match(nx.path_graph("abc"), nx.path_graph("xyz"), anchors={"a": "z"})
+        >>> m.mapping
+        {'a': 'z', 'b': 'y', 'c': 'x'}
+        >>> m.pull([1.0, 2.0, 3.0]).round(3).tolist()
+        [3.0, 2.0, 1.0]
+    """
+
     source: Space
     target: Space
-    indices: Any  # for each source point, its target's position; -1 if unmatched
+    indices: Any
     _belief: Belief
-    strategy: str | None = None  # "graphs", "meshes", "scans", "embeddings" or "general"
-    reason: str | None = None  # why that strategy ran
+    strategy: str | None = None
+    reason: str | None = None
     _others: tuple[Callable[[], Matching | None], ...] = ()  # None is the same map again
     _closest: Coupling | None = None  # nearest neighbours, between clouds found to be rigid
     _moved: NDArray | None = None  # the source's points on the target, if a strategy moved them
@@ -51,12 +73,19 @@ class Matching(Solution):
             "" if self.conserved_edges is None else f"{self.conserved_edges:,} edges conserved, "
         )
         trust = "" if self.reliability is None else f"reliability {self.reliability:.2f}, "
+        quick = "loss" in vars(self) or max(len(self.source), len(self.target)) <= QUICK_LOSS
+        loss = f"loss {self.loss:.4g}, " if quick else ""
         summary = (
             f"Matching({matched:,} of {len(self.source):,} to {len(self.target):,} points, {edges}"
-            f"{trust}mean confidence {float(self.confidence.mean()):.2f}, loss {self.loss:.4g}, "
+            f"{trust}mean confidence {float(self.confidence.mean()):.2f}, {loss}"
             f"{self.status}, {'ambiguous, ' * self.ambiguous}{seconds:.2f} s)"
         )
         return "\n".join(filter(None, (summary, self.advice)))
+
+    def _repr_html_(self) -> str:
+        from .pictures.figures import in_notebook
+
+        return in_notebook(self, self.plot())
 
     @cached_property
     @whole_imports()
@@ -114,10 +143,15 @@ class Matching(Solution):
 
     @whole_imports()
     def candidates(self, k: int = 5) -> Candidates:
-        """Each source point's k likeliest partners: `indices` and `scores`, both (n, k).
+        """Each source point's likeliest partners, its own first.
 
-        Its own partner comes first. A score is a share of the point's mass in the plan, or its
-        chance between networks that differ. Lookalikes fill the rest, with a score of 0.
+        Args:
+            k: How many, up to 1,000.
+
+        Returns:
+            A named tuple of `indices` and `scores`, both (n, k). A score is a share of the point's
+            mass in the plan, or its chance between networks that differ. Lookalikes fill the rest
+            with a score of 0, and then -1 does.
         """
         from .ranking import ranked
 
@@ -131,22 +165,32 @@ class Matching(Solution):
         )
 
     def pull(self, values: Any, *, labels: bool = False) -> Any:
-        """Average values on the target into one row per source point; NaN where it has no mass.
+        """Carry values from the target to the source, as averages under the plan.
 
-        Text, categories, or any values with `labels`, are not averaged: each point takes the
-        likeliest. A pandas Series or DataFrame goes by its index.
+        Args:
+            values: A row for each target point, dense or sparse. pandas objects go by their index.
+            labels: Vote instead of averaging. Text and categories are always voted on.
+
+        Returns:
+            A row for each source point. One without mass gets NaN; of labels, -1 or None.
         """
         return transfer.carry(self.coupling, by_label(values, self.target.labels, "values"), labels)
 
     def push(self, values: Any, *, labels: bool = False) -> Any:
-        """The same from the source to the target."""
+        """Carry `values` from the source to the target. They and `labels` are as in `pull`."""
         values = by_label(values, self.source.labels, "values")
         return transfer.carry(self.coupling.T, values, labels)
 
     def transfer_labels(self, labels: Any, *, to: str = "source") -> transfer.Labels:
-        """The other side's labels, with the probability of each at every point of this one.
+        """One side's labels on the other, with probabilities that allow for a wrong match.
 
-        Probabilities allow for rival arrangements, and for the match being an accident.
+        Args:
+            labels: One for each point of the side that they come from. A missing one casts no vote.
+            to: The side that gets them: "source" or "target".
+
+        Returns:
+            A named tuple of the likeliest `labels`, the (points, classes) `probabilities`, and the
+            `classes`.
         """
         plan, origin, _ = self._towards(to)
         known = by_label(labels, origin.labels, "labels")
@@ -162,15 +206,23 @@ class Matching(Solution):
         return found._replace(probabilities=plan.export(tempered(own, backing)))
 
     def project(self, to: str = "target") -> Any:
-        """The other side's points in this side's coordinates: each at the mean of its partners."""
+        """The other side's points in the coordinates of the side `to`, at their partners' mean."""
         plan, _, space = self._towards(to)
         return plan.export(transfer.carry(plan, _coordinates(space, to), False))
 
     def place(self, points: Any, values: Any = None, *, to: str = "target") -> Any:
-        """Project new points like their nearest matched neighbours, without solving again.
+        """Project new points like their 8 nearest matched neighbours, without solving again.
 
-        What sets a point apart from those neighbours is carried over by the best linear map.
-        With `values` on the side that they go `to`, gives those in place of coordinates.
+        Under Euclidean costs, a linear map carries over what sets a point apart from them.
+        Neighbours are by angle under the cosine and correlation metrics.
+
+        Args:
+            points: New rows, in the coordinates of the side that they come from.
+            values: Values on the side that they go to, to give in place of its coordinates.
+            to: That side: "target" or "source".
+
+        Returns:
+            A row for each new point.
         """
         plan, origin, space = self._towards(to)
         new, old = as_coordinates(points, "points"), _coordinates(origin, "the other side")
@@ -184,7 +236,18 @@ class Matching(Solution):
         return transfer.carry(near.plan, by_label(values, space.labels, "values"), False)
 
     def transform(self, *, scale: bool = False, reflect: bool = False) -> Transform:
-        """The rigid motion that best takes the source's coordinates to their partners'."""
+        """The rigid motion that best takes the source's coordinates to their partners'.
+
+        Args:
+            scale: Fit a change of size too.
+            reflect: Allow a mirror image.
+
+        Returns:
+            A named tuple that can be called on points, as `x -> scale * rotation @ x +
+            translation`.
+                Its
+            `residual` is the root mean square distance between partners.
+        """
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
         if self._closest is None and self._moved is not None and self.strategy != "meshes":
             return transfer.fitted_to_motion(
@@ -252,9 +315,15 @@ class Matching(Solution):
         key: str = "gw",
         target: Any = None,
     ) -> None:
-        """Write the result into the source's AnnData, with the target's `obs` columns `labels`.
+        """Write `obs["gw_partner"]`, `obs["gw_confidence"]` and `obsm["X_gw"]` into an AnnData.
 
-        Given the `target`'s AnnData too, both get coordinates in one space, in `obsm["X_gw"]`.
+        Args:
+            data: The source's AnnData.
+            labels: One or more of the target's `obs` columns to transfer. For "type", that adds
+                `obs["gw_type"]` and `obs["gw_type_probability"]`.
+            key: Stands for "gw" in those names.
+            target: The target's AnnData. Both then get `obsm["X_gw"]` in one space, for scanpy's
+                `use_rep`.
         """
         for name, given, space in (("source", data, self.source), ("target", target, self.target)):
             wanted = name == "source" or given is not None
@@ -287,7 +356,11 @@ class Matching(Solution):
             data.obs[f"{key}_{name}"] = column
 
     def cluster(self, k: int, *, seed: int = 0) -> tuple[Clustering, Clustering]:
-        """Cut both sides into the same k groups. A point without a partner is in none."""
+        """Cut both sides into the same `k` groups, from starts that `seed` draws.
+
+        Returns:
+            A `Clustering` for each side. A point without a partner is in no group.
+        """
         from ..api.clustering import jointly
 
         return jointly(self, k, seed)
@@ -302,7 +375,11 @@ class Matching(Solution):
 
     @whole_imports()
     def to_networkx(self) -> Any:
-        """Nodes `("source", label)` and `("target", label)`, with the inputs' and match edges."""
+        """One graph, with nodes `("source", label)` and `("target", label)`.
+
+        It has both inputs' edges, parallel ones merged, and edges of `kind="match"` with `mass` and
+        `confidence`.
+        """
         return export.to_networkx(self.source, self.target, self._pairs())
 
     def to_pyg(self) -> Any:
@@ -318,23 +395,32 @@ class Matching(Solution):
         return export.Pairs(rows, indices[rows], mass, confidence[rows])
 
     @whole_imports()
-    def plot(self, path: str | PathLike | None = None, kind: str = "match") -> Any:
-        """A matplotlib figure, saved if given a path.
+    def plot(
+        self, path: str | PathLike | None = None, kind: str = "match", color: Any = None
+    ) -> Any:
+        """A picture of the match.
 
-        "match" shows both sides with partners in one colour, and can also be saved as a page that
-        turns them (.html). The other kinds are "plan" and "convergence".
+        Args:
+            path: A PNG, SVG or PDF file to save it as. An HTML file gets a page in which the shapes
+                turn, and anchors can be picked.
+            kind: "match", "plan" or "convergence".
+            color: For a match: "partner", "confidence" or "side"; or labels, as an attribute's name
+                or a pair of columns. The default is "confidence" between graphs, "side" between
+                cells or embeddings, and otherwise "partner".
+
+        Returns:
+            A matplotlib figure. It shows itself in a notebook, and `show()` opens a window.
         """
-        from . import plot
+        from .pictures import charts, figures, shapes
 
         if kind == "match":
-            indices = on_cpu(self.indices)
-            return plot.draw_match(self.source, self.target, indices, path)
+            return shapes.draw_match(self, color, path)
         if kind == "plan":
-            return plot.saved(plot.draw_plan(self.coupling.matrix, self.source), path)
+            return figures.saved(charts.draw_plan(self.coupling.matrix, self.source), path)
         return super().plot(path, kind)
 
     def save(self, path: str | PathLike | TextIO) -> None:
-        """By the ending: CSV, GraphML, a coloured PLY, a textured OBJ, or an NPZ for `gw.load`."""
+        """Write CSV, GraphML, a coloured PLY, a textured OBJ or an NPZ, by the ending of `path`."""
         from .saving import save_matching
 
         save_matching(self, path)

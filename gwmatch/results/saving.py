@@ -23,8 +23,8 @@ from ..files.writing import (
     write_matrix,
     writing_csv,
 )
-from .colours import of_groups, of_match
 from .coupling import on_cpu
+from .pictures.colours import carried, of_groups, pattern
 
 if TYPE_CHECKING:
     from ..space import Space
@@ -141,7 +141,8 @@ def save_matching(result: Matching, path: Output) -> None:
         _npz(new, "Matching", _matching(result) | {"spaces": [*map(packing.from_space, sides)]})
 
     def coloured(new: Path) -> None:
-        here, there = of_match(sides[1], indices)
+        there = pattern(sides[1])
+        here = carried(there, indices)
         if str(path).lower().endswith(".target.ply"):
             return _ply(new, sides[1], there)
         _ply(new, sides[0], here, target=indices, confidence=on_cpu(result.confidence))

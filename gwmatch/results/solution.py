@@ -8,6 +8,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
+from .._help import made_by_calls
 from .._interrupts import whole_imports
 from .._iterate import Status
 from .coupling import Coupling
@@ -15,29 +16,60 @@ from .coupling import Coupling
 
 @dataclass(frozen=True)
 class Stage:
-    name: str  # "costs", "init", "solve", "refine" or "judge"
+    """One step of a call, as listed in a result's `stages`.
+
+    The logger "gwmatch" reports each at level INFO.
+
+    Attributes:
+        name: "costs", "init", "solve", "refine" or "judge".
+        method: What ran.
+        seconds: Its time. Those of all stages add up to the call's.
+        status: For a solver, "converged" or "max_iter".
+        history: A solver's loss at each step, on its own rescaled costs.
+
+    Example:
+        >>> gw.solve(nx.path_graph(5), nx.star_graph(5)).stages[-1].name
+        'solve'
+    """
+
+    name: str
     method: str
     seconds: float
     status: Status | None = None
-    history: tuple[float, ...] = ()  # its loss at each step, on its own rescaled costs
+    history: tuple[float, ...] = ()
 
     def __repr__(self) -> str:
         steps = f", {self.status} in {len(self.history) - 1} steps" if self.status else ""
         return f"{self.name}: {self.method} ({self.seconds:.3f} s{steps})"
 
 
+@made_by_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
+    """The result of `solve`: a plan and its loss.
+
+    Attributes:
+        coupling: The plan, as a `Coupling`.
+        marginal_error: The larger L1 error of the marginals that the plan is to keep.
+        stages: Each `Stage` of the call.
+
+    Example:
+        >>> result = gw.solve(nx.path_graph(5), nx.star_graph(5))
+        >>> result.converged, result.coupling.shape
+        (True, (5, 6))
+    """
+
     coupling: Coupling
     _loss: Callable[[], Any]
-    marginal_error: float  # the larger L1 error of the plan's two marginals
+    marginal_error: float
     stages: tuple[Stage, ...]
 
     @cached_property
     def loss(self) -> Any:
-        """The sum of `(A_ik - B_jl)^2 P_ij P_kl`, on the costs that the spaces hold.
+        """The sum of `(A[i, k] - B[j, l])^2 P[i, j] P[k, l]`, with any fused terms.
 
-        It is worked out when first read: a match may not have needed those costs.
+        It has no half, entropy or penalties, and is an estimate where costs are sampled. A match
+        between graphs measures it on adjacency. A match works it out when it is first read.
         """
         return self._loss()
 
@@ -52,25 +84,27 @@ class Solution:
 
     @property
     def converged(self) -> bool:
+        """Whether the last solver met its `tol`. The plan is valid either way."""
         return self.status == "converged"
 
     @property
     def n_iter(self) -> int:
+        """The last solver's steps."""
         return len(self._last_solver.history) - 1
 
     @whole_imports()
     def plot(self, path: str | PathLike | None = None, kind: str = "convergence") -> Any:
-        """A matplotlib figure of the "convergence" or the "plan", saved if given a path."""
-        from . import plot
+        """A matplotlib figure of the `kind` "convergence" or "plan", saved if given a `path`."""
+        from .pictures import charts, figures
 
         if kind == "plan":
-            return plot.saved(plot.draw_plan(self.coupling.matrix, None), path)
+            return figures.saved(charts.draw_plan(self.coupling.matrix, None), path)
         if kind != "convergence":
             raise ValueError(f"kind must be 'plan', 'convergence' or a 'match', not {kind!r}")
-        return plot.saved(plot.draw_convergence(self.stages), path)
+        return figures.saved(charts.draw_convergence(self.stages), path)
 
     def save(self, path: str | PathLike) -> None:
-        """Write an NPZ that `gw.load` opens."""
+        """Write an NPZ file at `path`, which `load` opens."""
         from .saving import save_solution
 
         save_solution(self, path)

@@ -21,9 +21,21 @@ COLDEST = 1e-7  # below this, float32 costs are noise
 
 @dataclass(frozen=True)
 class Entropic(FullRank):
-    """Minimises `loss - epsilon * entropy`. A step takes quadratic time if costs are factored.
+    """Entropic GW (Peyré, Cuturi, Solomon 2016), on a dense plan of up to 16,384^2 entries.
 
-    `epsilon` is in the units of the loss, as in POT; by default it follows their scale.
+    It minimises the GW loss less `epsilon` times the plan's entropy. A step takes quadratic time on
+    factored costs, and cubic time on dense ones.
+
+    Args:
+        epsilon: In the units of the loss, as in POT; in `match`, of the costs that it chose. The
+            default is 0.02 times the product of the two costs' standard deviations.
+        max_iter: The most steps.
+        tol: It stops when a step changes the loss by less than this share.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((30, 2))
+        >>> gw.solve(x, x, solver=gw.Entropic(epsilon=0.01)).coupling
+        Coupling(30 x 30, dense)
     """
 
     epsilon: float | None = None

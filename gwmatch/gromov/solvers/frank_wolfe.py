@@ -19,9 +19,19 @@ Oracle = Callable[[Matrix, Matrix], Sparse]  # from a gradient and its plan, to 
 
 @dataclass(frozen=True, kw_only=True)
 class FrankWolfe(FullRank):
-    """Steps towards exact linear transport plans, which makes the result sparse.
+    """Unregularised GW by conditional gradient (Vayer et al. 2019), on up to 16,384^2 pairs.
 
-    The solver stops when the last step and the duality gap are within `tol` of the loss.
+    It minimises the GW loss itself. Each step is an exact linear transport, so the plan is usually
+    sparse. It takes `mass` and `relax`, but not `unbalanced`.
+
+    Args:
+        max_iter: The most steps.
+        tol: It stops when the last step and the duality gap are within this share of the loss.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((30, 2))
+        >>> round(gw.solve(x, x[::-1], solver=gw.FrankWolfe()).loss, 6)
+        0.0
     """
 
     max_iter: int = 200

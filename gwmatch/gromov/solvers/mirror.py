@@ -40,10 +40,22 @@ HEAT = 3.0  # how much softer than the centre a point at the typical distance fr
 
 @dataclass(frozen=True)
 class LowRank(Solver):
-    """Mirror descent on plans `q diag(1/g) r^T`. With factored costs, time is linear in n.
+    """Low-rank GW by mirror descent (Scetbon, Peyré, Cuturi 2022).
 
-    The plan tells `rank` groups apart. The solver stops when the last step, and hardening what
-    is still soft, together change the loss by less than `tol` of it.
+    It minimises the GW loss over plans `q @ diag(1 / g) @ r.T`. A step takes linear time on
+    factored costs, and quadratic time on dense ones. Under relaxed marginals, the groups keep the
+    masses of their start.
+
+    Args:
+        rank: The groups that the plan tells apart: at most 2,048, and cut to the smaller size.
+        max_iter: The most steps on single points.
+        tol: It stops when the last step, and hardening what is still soft, together change the
+            loss by less than this share. From 1e-5 up, the steps are in float32 whatever the dtype.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((500, 2))
+        >>> gw.solve(x, x, solver=gw.LowRank(rank=8)).coupling.g.shape
+        (8,)
     """
 
     rank: int = 50

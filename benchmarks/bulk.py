@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from .harness import isolated, needs_data, row, table, timed, verdict
 
-NAMES = "neurons", "mutag", "bzr"
+NAMES = "neurons", "mutag", "bzr", "cox2", "ptc-mr"
 PEER_PAIRS = 3000  # the peers' time and mean are taken on this many, drawn at random
 
 
@@ -63,7 +63,7 @@ def _ours(data, name, seed, threads):
 
     torch.set_num_threads(threads)
     items, costs = inputs(data, name, seed)
-    gw.pairwise_distances(items()[:3])
+    gw.pairwise_distances(items()[:60])
     drawn = _drawn(len(costs), seed)
     run = timed(lambda: gw.pairwise_distances(items()), lambda matrix: matrix[*drawn.T].mean())
     return run._replace(seconds=run.seconds / (len(costs) * (len(costs) - 1) / 2))
@@ -110,15 +110,18 @@ def pairs(options):
     import gwmatch as gw
 
     data, seed = options.data, options.seed
-    columns = "gwmatch", "POT", "CAJAL", "Speed-up", "Second core", "Relabelled at 0"
+    columns = "gwmatch", "POT", "CAJAL", "Speed-up", "On two cores", "Relabelled at 0"
     table("All pairs: mean distance, and time per pair on one core", "Collection", *columns)
-    for name in NAMES:
+    for name in (name for name in NAMES if (data / "collections" / name).exists()):
         one, two = (isolated(_ours, data, name, seed, threads, patience=300) for threads in (1, 2))
         peers = [isolated(_peer, peer, data, name, seed, patience=300) for peer in ("POT", "CAJAL")]
         copies = zip(inputs(data, name, seed)[0](), inputs(data, name, seed + 1)[0]())
         zeros = np.mean([gw.distance(*pair) == 0 for pair in copies])
         cells = (f"{run.score:.4g} in {1e6 * run.seconds:.0f} µs" for run in (one, *peers))
-        ratios = min(peer.seconds for peer in peers) / one.seconds, one.seconds / two.seconds
+        fastest = min(
+            peer.seconds for peer in peers
+        )  # which is credited with a perfect second core
+        ratios = fastest / one.seconds, fastest / 2 / two.seconds
         row(name, *cells, *(f"{ratio:.2f}x" for ratio in ratios), f"{zeros:.1%}")
     graphs, classes = molecules(data, "mutag", seed)
     costs, theirs = inputs(data, "mutag", seed)[1], np.zeros((len(graphs),) * 2)

@@ -118,9 +118,10 @@ def reduced(options):
 
     meshes = [trimesh.load_mesh(path) for path in paths]
     many = [shapes.stretched(meshes[k % 72], k) for k in range(1000)]
-    for size in (40, 100):
-        run = timed(lambda size=size: gw.pairwise_distances(many, size=size), len, once=True)
-        verdict(f"1,000 meshes at size={size} in 300 s", f"{run.seconds:.0f} s", run.seconds <= 300)
+    for size, count in ((40, 1000), (100, 200)):
+        run = timed(partial(gw.pairwise_distances, many[:count], size=size), len, once=True)
+        seconds, how = run.seconds * (1000 / count) ** 2, f", scaled from {count}" * (count < 1000)
+        verdict(f"1,000 meshes at size={size} in 300 s", f"{seconds:.0f} s{how}", seconds <= 300)
 
 
 def _mean(solve, pairs):

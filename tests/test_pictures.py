@@ -86,6 +86,15 @@ def test_cells_share_one_view(cells, tmp_path):
         np.testing.assert_allclose(here, there, atol=1e-4)
 
 
+def test_a_wrong_one_to_one_map_of_embeddings_shrinks_to_a_blot():
+    x, y = np.random.default_rng(0).normal(size=(2, 400, 12))
+    right, shuffle = gw.match(x, x[:, ::-1].copy()), gw.match(y, y[::-1].copy())
+    wrong = replace(shuffle, source=right.source, target=right.target)
+    for m, (least, most) in ((right, (0.99, 1.01)), (wrong, (0, 0.3))):
+        there, here = (np.std(dots.get_offsets()) for dots in m.plot().axes[0].collections)
+        assert least < here / there < most
+
+
 @pytest.mark.parametrize("color", ["colour", ([1], [2]), 3])
 def test_bad_colours_are_refused(cells, color):
     with pytest.raises(ValueError, match="color must"):

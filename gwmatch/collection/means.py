@@ -17,7 +17,6 @@ from .._kernels.guard import guarded
 from .._threads import in_parallel, one_thread
 from ..adapters.features import Features, joined
 from ..gromov.multiscale import Cells
-from ..gromov.problem import Problem
 from ..linalg.matrices import Dense, Matrix
 from ..ot.core.exact import monotone
 from ..space import Space
@@ -55,11 +54,15 @@ def resampled(item: Item, size: int) -> Mean:
     return _average([monotone(even, measure.weights, torch.arange(size), order)], [item], [1.0])
 
 
+def _held(plan: Matrix) -> Matrix:
+    plan = plan.to(torch.float64, CPU)
+    return Dense(plan.dense()) if max(plan.shape) <= sizes.COMPILED else plan
+
+
 def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
     """The best cost and features for these plans. A category is the one with the most mass."""
     size = plans[0].shape[0]
-    pulls = [plan.to(torch.float64, CPU) * size for plan in plans]
-    pulls = [Dense(pull.dense()) if max(pull.shape) <= sizes.COMPILED else pull for pull in pulls]
+    pulls = [_held(plan) * size for plan in plans]
     cost = torch.zeros(size, size, dtype=torch.float64)
     kinds = [np.unique(column) for column in np.concatenate([x.features[1] for x in items]).T]
     numbers, votes = 0.0, [0.0] * len(kinds)
@@ -79,8 +82,9 @@ def _average(plans: list[Matrix], items: Any, shares: Any) -> Mean:
 
 
 def _loss(plan: Matrix, x: Item, y: Item, alpha: float) -> float:
-    plan = plan.to(torch.float64, CPU)
-    loss = float(Problem(x.measure(False, CPU), y.measure(False, CPU)).loss(plan))
+    squares = x.weights @ x.eccentricity**2 + y.weights @ y.eccentricity**2
+    shared = (x.cost @ plan).inner(plan @ y.cost)
+    loss = max(float(squares - 2 * shared), 0.0)
     if alpha == 1:
         return loss
     rows, cols = np.nonzero(mass := plan.dense().numpy())
@@ -97,11 +101,11 @@ def _steps(given: Collection, shares: np.ndarray, mean: Mean) -> Iterator[Step[M
         work = int(every.effort(n, np.arange(n)).sum() * 1e8)
         solved = in_parallel(partial(every.solve, n), range(n), work)
         for k, old in enumerate(before):
-            plan = old.take_rows(torch.from_numpy(item.positions).to(old.marginals()[0].device))
+            plan = old.take_rows(torch.from_numpy(item.positions))
             if (loss := _loss(plan, item, given.items[k], given.options.alpha)) < solved[k][0]:
                 solved[k] = loss, plan
         if not (loss := float(shares @ [each for each, _ in solved])) < best:
             return
         yield Step(mean, torch.tensor(best := loss))
-        before = [plan for _, plan in solved]
+        before = [_held(plan) for _, plan in solved]
         mean = _average(before, given.items, shares)

@@ -243,10 +243,9 @@ class Matching(Solution):
             reflect: Allow a mirror image.
 
         Returns:
-            A named tuple that can be called on points, as `x -> scale * rotation @ x +
-            translation`.
-                Its
-            `residual` is the root mean square distance between partners.
+            A named tuple that can be called on points. It takes x to
+            `scale * rotation @ x + translation`. Its `residual` is the root mean square distance
+            between partners.
         """
         x, y = _coordinates(self.source, "source"), _coordinates(self.target, "target")
         if self._closest is None and self._moved is not None and self.strategy != "meshes":

@@ -19,7 +19,7 @@ from ...files.writing import check_output, replacing
 from ..coupling import on_cpu
 from .colours import CONFIDENCE, of_groups, pattern
 from .figures import Output, Picture, blank, saved
-from .layouts import layout, principal_frame
+from .layouts import layout
 from .page import page, page_of_match
 from .panels import Match, Panel, alone, both_sides, by_confidence, verdict
 
@@ -125,20 +125,46 @@ def _attribute(space: Space, name: str) -> Any:
         return None
 
 
+def _components(space: Space, count: int) -> NDArray:
+    """The leading ones, which outliers do not decide."""
+    x = on_cpu((space.components[0] if space.components else space).points).astype(float)
+    x = x - x.mean(0)
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    some = (x / np.maximum(lengths / (np.quantile(lengths, 0.9) or 1), 1))[:: len(x) // 3000 + 1]
+    return x @ np.linalg.svd(some, full_matrices=False)[2][:count].T
+
+
+def _joint(m: Match) -> tuple[NDArray, NDArray]:
+    """The source at the mean of its partners, on the target's first two components.
+
+    A one-to-one map would cover the target whether right or wrong. Its source is moved by a linear
+    map instead, which shrinks it to a blot unless the two really agree.
+    """
+    there = np.pad(_components(m.target, 2), ((0, 0), (0, 1)))[:, :2]
+    here, indices = m.pull(there), on_cpu(m.indices)
+    matched = indices >= 0
+    hard = np.mean(np.isclose(here, there[indices], atol=0.01 * there.std())[matched]) > 0.5
+    if hard and m.source.points is not None:
+        own = _components(m.source, min(len(m.source) // 10 + 2, 64))
+        own = np.c_[own, np.ones(len(own))]
+        here = own @ np.linalg.lstsq(own[matched], there[indices[matched]])[0]
+    return here, there
+
+
 def _together(m: Match, colours: list[NDArray], marked: bool) -> Picture:
-    """The target's points, and the source's at the mean of their partners."""
-    reduced = m.target.components
-    there = on_cpu((reduced[0] if reduced else m.target).points).astype(float)
-    there = there - there.mean(0)
-    there = np.pad(there @ principal_frame(there).T, ((0, 0), (0, 1)))[:, :2]
+    here, there = _joint(m)
     figure, rng = blank(7.5), np.random.default_rng(0)
     axes = figure.subplots()
     size = np.clip(20_000 / min(len(there), MOST), 2, 30)
-    layers = (there, colours[1], 1.6 * size, 0.45), (m.pull(there), colours[0], 0.5 * size, 1.0)
+    layers = (there, colours[1], 1.6 * size, 0.45), (here, colours[0], 0.5 * size, 1.0)
     for x, paint, area, alpha in layers:
         shown = rng.permutation(len(x))[:MOST]
         style: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": len(x) > 2000}
         axes.scatter(x[shown, 0], x[shown, 1], s=area, c=paint[shown], **style)
+    low, high = np.quantile(there, [0.005, 0.995], 0)
+    margin = 0.15 * (high - low) + 1e-9
+    axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]))
+    axes.set(ylim=(low[1] - margin[1], high[1] + margin[1]))
     note = ": small dots on large, pale ones" * marked
     axes.set(title=f"The source on the target{note}", xticks=[], yticks=[])
     axes.set(xlabel="the target's first principal component", ylabel="its second")

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.trees import nearest
+from ..adapters.mesh import Surface
 from ..matching.tolerance import NEAR
 from ..results.joint import Placed, points_of
 from .links import Links
 
-ROUNDS, CORNERS, RING = 6, 4, 6
+ROUNDS, CORNERS, RELAXATION = 6, 4, 0.4
 
 
 class Bridge(NamedTuple):
@@ -45,7 +46,7 @@ def smoothed(links: Links, placed: Sequence[Placed], template: int) -> list[Plac
             places[k] = _averaged(places[k], bridges[k], places, reach)
     result = list(placed)
     for k in moving:
-        places[k] = _averaged(places[k], [_ring(k, points[k])], places, reach)
+        places[k] = _relaxed(places[k], links.spaces[k].surface, reach)
         slots = nearest(places[k], points[template], 1)[1][:, 0]
         slots[placed[k].slots < 0] = -1
         result[k] = placed[k]._replace(slots=slots, places=places[k])
@@ -58,12 +59,14 @@ def _bridge(other: int, points: NDArray, among: NDArray) -> Bridge:
     return Bridge(other, corners, weights / weights.sum(1, keepdims=True))
 
 
-def _ring(item: int, points: NDArray) -> Bridge:
-    """Half of each point itself, and half of its neighbours: matches jitter by about an edge."""
-    corners = nearest(points, points, min(RING + 1, len(points)))[1]
-    weights = np.ones(corners.shape)
-    weights[:, 0] = RING
-    return Bridge(item, corners, weights)
+def _relaxed(places: NDArray, surface: Surface | None, reach: float) -> NDArray:
+    """Each goes part of the way to its neighbours' mean: matches jitter by about an edge."""
+    if surface is None:
+        return places
+    edges, own = (surface.fine.links != 0).astype(float), places[surface.vertex]
+    pull = edges @ own / edges.sum(1).clip(1)[:, None] - own
+    pull[np.linalg.norm(pull, axis=1) > reach] = 0  # at a tear
+    return places + RELAXATION * np.r_[pull, np.zeros_like(pull[:1])][surface.node]
 
 
 def _averaged(own: NDArray, bridges: list[Bridge], places: list[NDArray], reach: float) -> NDArray:

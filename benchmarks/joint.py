@@ -117,7 +117,8 @@ def reduced(options):
     import trimesh
 
     meshes = [trimesh.load_mesh(path) for path in paths]
-    many = [shapes.stretched(meshes[k % 72], k) for k in range(1000)]
+    stretches = np.random.default_rng(options.seed).uniform(0.9, 1.1, (1000, 3))
+    many = [meshes[k % 72].copy().apply_scale(by) for k, by in enumerate(stretches)]
     for size, count in ((40, 1000), (100, 200)):
         run = timed(partial(gw.pairwise_distances, many[:count], size=size), len, once=True)
         seconds, how = run.seconds * (1000 / count) ** 2, f", scaled from {count}" * (count < 1000)

@@ -8,10 +8,10 @@ from scipy.optimize import linear_sum_assignment
 
 from gwmatch import _kernels
 from gwmatch.linalg.matrices import Dense, Factored, Sparse
-from gwmatch.ot.core import lowrank
-from gwmatch.ot.core.candidates import candidates, embed
+from gwmatch.ot.core import clouds, lowrank
+from gwmatch.ot.core.candidates import candidates, embed, price
 from gwmatch.ot.core.exact import exact, make_feasible, marginal_error
-from gwmatch.ot.core.marginals import EXACT, Rule
+from gwmatch.ot.core.marginals import BALANCED, EXACT, Rule
 from gwmatch.ot.core.sinkhorn import sinkhorn
 
 
@@ -98,3 +98,18 @@ def test_balancing_groups_in_float32(rank, softness):
     step = groups.newton(excess, lowrank.REACH)
     assert step.abs().max() <= lowrank.REACH
     assert ((step * excess).sum(2) > 0).all()
+
+
+@pytest.mark.parametrize("noise", [0.1, 1.5, None], ids=["copies", "noisy copies", "samples"])
+def test_many_points_take_a_shorter_route_to_as_good_a_plan(noise, monkeypatch):
+    rng, n = torch.Generator().manual_seed(0), 4000
+    x, y = torch.rand(2, n, 2, generator=rng).double()
+    y = y if noise is None else x + noise / n**0.5 * torch.randn(n, 2, generator=rng)
+    weights, costs = (torch.full((n,), 1 / n).double(),) * 2, []
+    for cached in (n, 0):
+        monkeypatch.setattr(clouds, "CACHED", cached)
+        run, closest = clouds.transport(x, y, weights, BALANCED, 0.5 / n**0.5, rng, 2)
+        assert (closest == torch.cdist(x, y).argmin(1)).all()
+        assert marginal_error(run.state, *weights) < 1e-5
+        costs.append(float(price(run.state, x, y)))
+    assert costs[1] < 1.3 * costs[0]

@@ -21,9 +21,7 @@ CLEAR = 25.0  # a neighbour this many epsilons nearer than the next is certain
 DENSE_SWEEPS, SPARSE_SWEEPS, ROUGH = 200, 50, 1e-3  # of Sinkhorn, whose rest `settle` does faster
 ROUNDING = 0.1  # of the cost, or of epsilon: what giving a plan exact marginals may add
 CACHED = 100_000  # points that need no particular order
-# Between many independent samples, mass must travel this many times the squared gap to a neighbour.
-# Entropic steps among neighbours then find nothing, and would soften nothing that matters.
-FAR = 30.0
+FAR = 8.0  # mass that travels this many squared gaps between neighbours gains nothing by softening
 SCATTERS = 4  # monotone plans in a mean: more hardly move its projections
 
 
@@ -63,14 +61,17 @@ def _transport(
     epsilon = 1.5 * noise**2 / dimensions + 1e-13 * float(y.square().sum(1).mean()) or 1.0
     near = two_nearest(x, y, 2 * noise)
     closest, gaps = near[:, 0], gaps_to(x, y, near)
-    certain = gaps[:, -1] - gaps[:, 0] > CLEAR * epsilon
-    certain &= (closest.bincount()[closest] == 1) & (a == b[closest])
+    alone = closest.bincount()[closest] == 1  # as are 37% between independent samples
+    certain = (gaps[:, -1] - gaps[:, 0] > CLEAR * epsilon) & alone & (a == b[closest])
     balanced = all(rule.exact for rule in rules)
+    many = len(x) > CACHED and x.shape[1] <= SEARCH_AXES
+    if balanced and many and alone.sum() < len(x) / 2:
+        # Neighbours say little, and entropic steps among so many would not converge.
+        run = polish(monotone(a, b, *orders(x, a, y, b, rng)), x, a, y, b, rng)
+        if run.loss < FAR * (a @ gaps[:, 0]):
+            run = replace(run, state=soften(run.state, _trades(run.state, x, y, epsilon)))
+        return run, closest
     if not (balanced and certain.sum() > len(x) / 2):
-        if balanced and len(x) > CACHED:
-            rough = monotone(a, b, *orders(x, a, y, b, rng))
-            if price(rough, x, y) > FAR * (a @ gaps[:, 0]):
-                return polish(rough, x, a, y, b, rng), closest
         return _solve(x, a, y, b, rules, epsilon, rng, near), closest
     plan = Sparse.one_per_row(closest, a, len(y)).where(certain)
     rows = (~certain).nonzero()[:, 0]

@@ -13,7 +13,7 @@ from .gpu import gpu
 from .joint import joint, reduced, variants
 from .linear import exact, factored, shortcuts, sinkhorn, streamed
 from .lowrank import lowrank, scaling, tuned
-from .meshes import large, meshes, poses
+from .meshes import large, meshes, poses, unseen
 from .overlaps import overlaps, tumours
 from .real import real
 from .sampled import sampled
@@ -26,7 +26,7 @@ SUITES = {
     for kind in (
         (lowrank, tuned, scaling, sampled, real, ablation),
         (graphs, noise, rivals, million),
-        (meshes, bodies, poses, large),
+        (meshes, unseen, bodies, poses, large),
         (words, cells, atlas, clusters, registration, parts, overlaps, tumours),
         (pairs, capod, reduced, joint, variants, communities),
         (sinkhorn, streamed, factored, exact, shortcuts),

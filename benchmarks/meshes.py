@@ -1,8 +1,11 @@
 """Mesh correspondence beside pyFM. Errors are in % of the root of the area; a mirror is wrong."""
 
+from functools import partial
+
 import numpy as np
 
 from . import shapes
+from .bodies import LOST
 from .harness import cost, isolated, needs_data, row, table, timed, verdict
 
 SPECIES = "cat-reference", "lion-reference"
@@ -60,6 +63,19 @@ def meshes(options):
     verdict("5x faster", f"{their_seconds / seconds:.1f}x", their_seconds >= 5 * seconds)
     (error, _), (their_error, _) = results[-1]
     verdict("cat to lion better than pyFM", f"{error:.2f}, {their_error:.2f}", error < their_error)
+
+
+@needs_data
+def unseen(options):
+    """Ten pairs of the poses that no constant was chosen on."""
+    table("Poses of a man", "Method", "Mean error", "Lost", "Median time")
+    names = [(f"michael{10 + k}", f"michael{10 + (k + 3) % 10}") for k in range(10)]
+    cases = [shapes.case(options.data, pair, options.seed + k) for k, pair in enumerate(names)]
+    for title, method in (("gwmatch", ours), ("pyFM", pyfm)):
+        method(*cases[0][:2])  # loads and compiles
+        runs = [timed(partial(method, *case[:2]), case.error, once=True) for case in cases]
+        errors, seconds, _ = np.transpose(runs)
+        row(title, f"{errors.mean():.2f}", (errors > LOST).sum(), f"{np.median(seconds):.2f} s")
 
 
 @needs_data

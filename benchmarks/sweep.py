@@ -94,6 +94,9 @@ def startup(options):
     torch = min(_wall("-c", "import torch") for _ in range(3))
     ratio = min(_wall("-m", "gwmatch", "--help") for _ in range(3)) / torch
     verdict("--help in 0.4x the time of importing torch", f"{ratio:.2f}x", ratio < 0.4)
+    with tempfile.TemporaryDirectory() as cache:
+        cold = _wall("-m", "gwmatch", "demo", "-o", cache, NUMBA_CACHE_DIR=cache)
+    verdict("a cold demo in 4x that time", f"{cold:.1f} s, {cold / torch:.1f}x", cold < 4 * torch)
     table("A small match from the command", "Inputs", "Time / importing torch", "First compile")
     for name in ("shell-?.csv", "network-?.edges", "creature-?.obj"):
         with tempfile.TemporaryDirectory() as cache:

@@ -6,6 +6,7 @@ import matplotlib
 import networkx as nx
 import numpy as np
 import pytest
+import torch
 import trimesh
 from helpers import box
 from matplotlib.collections import LineCollection
@@ -102,8 +103,8 @@ def test_bad_colours_are_refused(cells, color):
 
 
 def test_results_show_themselves():
-    m, groups = gw.match(box(), box()), gw.cluster(box(), 2)
-    for result in (m, groups):
+    m, half = gw.match(box(), box()), torch.tensor(box()).bfloat16()
+    for result in (m, gw.match(half, half), gw.cluster(box(), 2)):
         assert f"<pre>{type(result).__name__}(" in (shown := result._repr_html_())
         assert "data:image/png;base64,iVBOR" in shown
     assert m.plot()._repr_png_().startswith(b"\x89PNG")

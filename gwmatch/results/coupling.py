@@ -120,4 +120,5 @@ class Coupling:
 
 def on_cpu(values: Any) -> NDArray:
     """A result's array or tensor, as an array."""
-    return torch.as_tensor(values).detach().cpu().numpy()
+    held = torch.as_tensor(values).detach().cpu()
+    return (held.float() if held.dtype == torch.bfloat16 else held).numpy()

@@ -17,6 +17,7 @@ RIVAL = 1.08  # a second start descends too if its loss is within this factor of
 FEW, MANY = 170, 4096  # plans with fewer entries try every start, and those with more try four
 BEAM, PINNED = 8, 4  # sets of pins that are kept, and the most that descend between copies
 TRUST = 0.1  # pins descend if their mismatch is below this share of the loss so far
+ALIKE = 0.15  # pins are sought only if eccentricities differ by less than this share of the loss
 BLIND = 0.5  # a soft start is tried if the costs correlate less than this under all the others
 NOISE = 1e-6  # of float32, in a loss between costs of unit size
 
@@ -211,7 +212,7 @@ def from_orders(
                 _next_start(losses, turn, n * m),
                 none,
             )
-            if start < 0 and alpha == 1 and bound < 1.5 * (best - unequal + NOISE) * TRUST:
+            if start < 0 and alpha == 1 and bound < ALIKE * (best - unequal + NOISE):
                 _find_pins(costs, m, room)
                 pins = _list_pins(room, none, best - unequal)
             if start >= 0 or pins:
